@@ -1,0 +1,1 @@
+"""The papers' methods and what they share, usable without pytest."""

@@ -1,0 +1,44 @@
+"""Fitted things (vectors, adapters), built once for all workers and later runs."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+
+from ..digests import digest, source_digest
+from .cache import Cache
+
+Arrays = dict[str, NDArray[Any]]
+_IMPL = Path(__file__).resolve().parents[1]
+
+
+def artefact(cache: Cache, build: Callable[[], Mapping[str, Any]], *inputs: object) -> Arrays:
+    """Return the named arrays that `build` makes, from the cache if they are there.
+
+    The key is `inputs` (everything that `build` reads: models' fingerprints, data, settings)
+    and the source of `build`, so that changed code never meets an old result.
+    """
+
+    def compute(_: list[int]) -> Iterator[list[tuple[int, bytes]]]:
+        yield [(0, save({name: np.array(value, order="C") for name, value in build().items()}))]
+
+    sources = _sources(build)
+    if not all(path.exists() for path in sources):
+        # Code typed at a prompt has no file to key on.
+        cache, sources = Cache(None), []
+    key = digest(build.__qualname__, source_digest(sources), inputs)
+    (stored,) = cache.through("artefacts", [key], compute, "fitting", nested=True)
+    assert stored is not None
+    return load(stored)
+
+
+def _sources(build: Callable[..., object]) -> list[Path]:
+    """The builder's file or its paper's package, and the shared code that it can call."""
+    file = Path(inspect.getfile(build)).resolve()
+    in_paper_package = file.parents[2:3] == (_IMPL,)
+    shared = [path for path in (_IMPL / "models", _IMPL / "training") if path.exists()]
+    return [file.parent if in_paper_package else file, *shared]

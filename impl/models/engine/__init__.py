@@ -1,0 +1,1 @@
+"""Runs token sequences through a transformers network, computing shared prefixes once."""

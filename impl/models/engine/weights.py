@@ -1,0 +1,33 @@
+"""Identifies a network by its contents, and notices when they change."""
+
+from itertools import chain
+from typing import Any
+
+import torch
+import xxhash
+
+from ...digests import digest
+
+_NOT_BEHAVIOUR = ("_name_or_path", "transformers_version", "_commit_hash")
+
+
+def weights_digest(network: Any) -> str:
+    """Return a digest of every weight, its type, and the configuration."""
+    hasher = xxhash.xxh3_128()
+    for name, tensor in chain(network.named_parameters(), network.named_buffers()):
+        hasher.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        hasher.update(tensor.detach().reshape(-1).view(torch.uint8).cpu().numpy().data)
+    return digest(hasher.hexdigest(), _behaviour(network.config.to_dict()))
+
+
+def weights_stamp(network: Any) -> list[tuple[int, int]]:
+    """Return something cheap that differs once a weight was replaced or changed in place."""
+    return [(weight.data_ptr(), weight._version) for weight in network.parameters()]
+
+
+def _behaviour(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return repr(config)
+    return {
+        str(key): _behaviour(value) for key, value in config.items() if key not in _NOT_BEHAVIOUR
+    }

@@ -1,0 +1,1 @@
+"""The pytest plugin: claims, statistics, verdicts, the gate and the reports."""

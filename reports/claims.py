@@ -1,0 +1,51 @@
+"""The `claim` decorator."""
+
+import re
+from dataclasses import dataclass
+from typing import get_args
+
+import pytest
+
+from .records import Basis, Kind
+
+MARKER = "paperclaim"
+# The part before the first dot names a baseline file.
+_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,150}")
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    kind: Kind
+    basis: Basis
+    reported: str
+    version: int
+
+
+def claim(
+    id: str, *, kind: Kind, reported: str = "", basis: Basis | None = None, version: int = 1
+) -> pytest.MarkDecorator:
+    """Mark a test as a paper's claim. Its docstring's first paragraph is the statement.
+
+    Args:
+        id: "paper.claim". Results and baselines are keyed on it.
+        kind: "model" (a trait of the model under test), "method" or "theorem".
+        reported: The paper's own figure, shown beside ours.
+        basis: What the verdict rests on. By default "exact" for a theorem and else "real"; a
+            dataset that is a stand-in or a reanalysis overrides "real".
+        version: Raise it when a change makes earlier baselines incomparable.
+    """
+    if not isinstance(id, str) or not _ID.fullmatch(id):
+        raise ValueError(f"a claim's id is letters, digits, '_', '-' and '.', got {id!r}")
+    if kind not in get_args(Kind):
+        raise ValueError(f"{id}: kind must be one of {get_args(Kind)}, got {kind!r}")
+    if basis not in (None, *get_args(Basis)):
+        raise ValueError(f"{id}: basis must be one of {get_args(Basis)}, got {basis!r}")
+    basis = basis or ("exact" if kind == "theorem" else "real")
+    marker: pytest.MarkDecorator = getattr(pytest.mark, MARKER)
+    return marker.with_args(Claim(id, kind, basis, str(reported), version))
+
+
+def claim_of(node: pytest.Item) -> Claim | None:
+    marker = node.get_closest_marker(MARKER)
+    return marker.args[0] if marker else None

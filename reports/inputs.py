@@ -1,0 +1,75 @@
+"""What a claim's fixtures tell the plugin about the data and models that they supply."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .records import Basis
+
+
+@dataclass(frozen=True)
+class DataInput:
+    """Returned by the `claim_input()` method of a fixture's value.
+
+    Attributes:
+        digest: Of the whole dataset, so that the gate can tell other data from a regression.
+        groups: The cluster of each item that shares one.
+        text_of: An item's fields as text, or None for an id from elsewhere.
+    """
+
+    name: str
+    digest: str
+    basis: Basis
+    sensitive: bool
+    groups: Mapping[str, str]
+    text_of: Callable[[str], dict[str, str] | None]
+
+
+@dataclass
+class Inputs:
+    """The datasets and models among a test's fixtures."""
+
+    data: list[DataInput] = field(default_factory=list)
+    models: dict[str, Any] = field(default_factory=dict)
+    _usage_before: dict[str, Counter[str]] = field(default_factory=dict)
+
+    @classmethod
+    def among(cls, fixtures: Mapping[str, object]) -> "Inputs":
+        inputs = cls()
+        for name, value in fixtures.items():
+            if hasattr(type(value), "claim_input"):
+                inputs.data.append(value.claim_input())  # type: ignore[attr-defined]
+            named = (
+                {f"{name}.{k}": v for k, v in value.items()}
+                if name == "models" and isinstance(value, dict)
+                else {name: value}
+            )
+            inputs.models |= {role: model for role, model in named.items() if _is_model(model)}
+        inputs._usage_before = {role: Counter(m.usage) for role, m in inputs.models.items()}
+        return inputs
+
+    @property
+    def groups(self) -> dict[str, str]:
+        return {item: group for data in self.data for item, group in data.groups.items()}
+
+    def texts(self, items: Iterable[str]) -> dict[str, dict[str, str]]:
+        return {item: text for item in items for d in self.data if (text := d.text_of(item))}
+
+    def describe_models(self) -> dict[str, dict[str, Any]]:
+        """Each model's provenance, with what this test used of it (once, if it has two roles)."""
+        first = {id(model): role for role, model in reversed(self.models.items())}
+        return {
+            role: model.describe()
+            | {
+                "notes": sorted(model.notes),
+                "usage": dict(model.usage - self._usage_before[role])
+                if first[id(model)] == role
+                else {},
+            }
+            for role, model in self.models.items()
+        }
+
+
+def _is_model(value: object) -> bool:
+    return hasattr(type(value), "describe") and isinstance(getattr(value, "usage", None), Counter)
