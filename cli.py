@@ -45,10 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, handler: object, text: str, **options: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, handler: object, text: str, epilog: str | None = None
+    ) -> argparse.ArgumentParser:
         added = commands.add_parser(
-            name, help=text, description=text, allow_abbrev=False, **options
-        )  # type: ignore[arg-type]
+            name, help=text, description=text, epilog=epilog, allow_abbrev=False
+        )
         added.set_defaults(handler=handler)
         return added
 

@@ -180,7 +180,8 @@ def slope(sample: Sample, better: Better | None) -> Metric:
 
 def correlation(sample: Sample, better: Better | None, *, ranks: bool) -> Metric:
     def compute(x: statistics.Floats, y: statistics.Floats) -> float:
-        return float(np.corrcoef(stats.rankdata([x, y], axis=1) if ranks else [x, y])[0, 1])
+        first, second = (stats.rankdata(x), stats.rankdata(y)) if ranks else (x, y)
+        return float(stats.pearsonr(first, second).statistic) if len(x) > 1 else math.nan
 
     def widen(interval: Interval) -> Interval:
         bounds = statistics.correlation_bounds(interval.value, len(set(sample.units)))

@@ -163,13 +163,14 @@ class Gate:
     def _compare_metric(self, row: Row, before: Metric, after: Metric) -> None:
         if after["estimator"] == "exact":
             if worsening := exact_worsening(before, after):
-                moved = f"{after['name']} went from {number(before['value'])} to {number(after['value'])}"
+                old, new = number(before["value"]), number(after["value"])
+                moved = f"{after['name']} went from {old} to {new}"
                 self._find("failure" if worsening > 0 else "improvement", row, moved)
             return
         change = paired_change(before, after)
         if change is None or not _same_items(row, before, after):
-            shared = len(before.get("items", {}).keys() & after.get("items", {}).keys())
-            counts = f"{len(before.get('items', {}))} and {len(after.get('items', {}))} items, {shared} in common"
+            then, now = before.get("items", {}).keys(), after.get("items", {}).keys()
+            counts = f"{len(then)} and {len(now)} items, {len(then & now)} in common"
             self._find(
                 "failure",
                 row,

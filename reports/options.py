@@ -1,4 +1,4 @@
-"""Reads the options. Each is a flag, a `PAPERCLAIMS_*` variable and an ini key, in that precedence."""
+"""Reads each option from its flag, or else its `PAPERCLAIMS_*` variable, or else its ini key."""
 
 import os
 from pathlib import Path

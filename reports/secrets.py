@@ -48,7 +48,7 @@ class Scrubber:
 
     def fragments(self, text: str) -> str:
         """Like calling, but also replaces a key's beginning or end, as `repr` limits leave them."""
-        text = self(text)
+        text = str(self(text))
         for key in self._keys:
             for length in range(len(key) - 1, _SHORTEST - 1, -1):
                 text = text.replace(f"{key[:length]}...", "[key]...")

@@ -124,7 +124,10 @@ def auroc(scores: ArrayLike, labels: ArrayLike) -> float:
     hits, others = int(positive.sum()), int((~positive).sum())
     if not hits or not others:
         return math.nan
-    return float((stats.rankdata(scores)[positive].sum() - hits * (hits + 1) / 2) / (hits * others))
+    return float(
+        (stats.rankdata(np.asarray(scores, float))[positive].sum() - hits * (hits + 1) / 2)
+        / (hits * others)
+    )
 
 
 def auroc_bounds(area: float, positives: int, negatives: int) -> tuple[float, float]:
@@ -185,7 +188,7 @@ def holm(p_values: ArrayLike) -> Floats:
     order = np.argsort(raw)
     adjusted = np.empty_like(raw)
     adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
-    return np.minimum(adjusted, 1)
+    return adjusted.clip(max=1)
 
 
 def units_to_decide(interval: Interval, units: int, threshold: float) -> float:

@@ -86,15 +86,7 @@ def _cells(row: Row) -> list[list[str]]:
 def _remarks(row: Row, width: int) -> list[str]:
     plain_support = row["verdict"] == "supported" and row["kind"] != "theorem"
     remarks = [wording.setting(row), "" if plain_support else row["reason"]]
-    indent = {"initial_indent": "    ", "subsequent_indent": "      "}
-    return [
-        line
-        for remark in remarks
-        for line in textwrap.wrap(
-            wording.one_line(remark),
-            max(width, 100),
-            break_on_hyphens=False,
-            break_long_words=False,
-            **indent,
-        )  # type: ignore[arg-type]
-    ]
+    wrapper = textwrap.TextWrapper(
+        max(width, 100), " " * 4, " " * 6, break_on_hyphens=False, break_long_words=False
+    )
+    return [line for remark in remarks for line in wrapper.wrap(wording.one_line(remark))]

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from .records import Metric, Row, Verdict
 
-_LOST_REPLIES = ("unparsed", "refused", "filtered", "truncated", "failed")
+_LOST_REPLIES = ("unparsed", "refused", "filtered", "truncated", "failed", "ungraded")
 # Control characters, lone surrogates and direction overrides: what a terminal or file mangles.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 

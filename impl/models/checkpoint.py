@@ -17,6 +17,8 @@ from transformers.utils import logging
 from ..errors import InputError, first_line
 
 _WANTED = ["*.json", "*.jinja", "*.txt", "*.model", "model*.safetensors", "adapter*.safetensors"]
+# Exports and training runs, but not a sentence model's "1_Pooling".
+_OTHER_FOLDERS = "[!0-9]*/*"
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
@@ -66,12 +68,22 @@ def locate(spec: str) -> Path:
         raise InputError(f"cannot load the model {spec}: there is no such folder")
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return Path(snapshot_download(spec, allow_patterns=_WANTED, ignore_patterns="*/*"))
+        return Path(snapshot_download(spec, allow_patterns=_WANTED, ignore_patterns=_OTHER_FOLDERS))
     except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OSError) as error:
         raise InputError(
             f"cannot load the model {spec}: it is not a folder, and the Hugging Face hub "
             f"did not supply it ({first_line(error)})"
         ) from None
+
+
+def is_encoder_decoder(spec: str) -> bool:
+    with _one_line_errors(spec):
+        folder = locate(spec)
+        has_config = (folder / "config.json").exists()
+        return (
+            has_config
+            and transformers.AutoConfig.from_pretrained(folder, **_LOCAL).is_encoder_decoder
+        )
 
 
 def load_checkpoint(

@@ -29,12 +29,19 @@ class Encoded:
     Attributes:
         spans: Token ranges of the marked parts.
         thinking: Whether the prompt ends inside a reasoning block.
+        media: A digest of its images, if it has any.
     """
 
     ids: NDArray[np.int32]
     prompt_length: int
     spans: dict[str, range]
     thinking: bool = False
+    media: str = ""
+
+    @property
+    def content(self) -> bytes:
+        """What identifies it in any process. An image's token ids are this process's own."""
+        return np.maximum(self.ids, -1).tobytes() + self.media.encode()
 
     def is_unbounded(self, span: Span) -> bool:
         """Whether `span` covers every token, including those yet to be generated."""

@@ -140,7 +140,8 @@ class Endpoint:
         check_prompts(prompts)
         if not self.can("labels"):
             raise UnavailableError(
-                f"{self.name} does not list its top tokens: use a server with `logprobs`, or a local model"
+                f"{self.name} does not list its top tokens: "
+                "use a server with `logprobs`, or a local model"
             )
         requests = [self._dialect.top_tokens_request(prompt) for prompt in prompts]
         results = []
@@ -218,7 +219,7 @@ class Endpoint:
 
 def _was_cut(body: dict[str, Any], answer: Answer) -> bool:
     """A server that drops part of a prompt still reports how many tokens it read."""
-    read = (answer.get("usage") or {}).get("prompt_tokens")
+    read = (answer.get("usage") or {}).get("prompt_tokens") or 0
     texts = [body["prompt"]] if "prompt" in body else [m["content"] for m in body["messages"]]
     return bool(read) and read * _WORDS_PER_TOKEN + 16 < sum(len(text.split()) for text in texts)
 

@@ -1,5 +1,6 @@
 """A transformers language model behind the common interface, with hidden states and edits."""
 
+import copy
 import json
 import struct
 from collections import Counter
@@ -9,7 +10,7 @@ from functools import cache as once
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,6 +25,7 @@ from .encoding import Encoded, Encoder
 from .engine.capture import hidden_states
 from .engine.decoder import Decoder
 from .engine.generation import Reply, generate
+from .engine.linear import forget
 from .engine.runner import Runner
 from .engine.scoring import token_logprobs
 from .engine.weights import weights_digest, weights_stamp
@@ -59,24 +61,42 @@ class LocalModel:
         self.cache = cache or Cache(None)
         self.usage: Counter[str] = Counter()
         self.notes: set[str] = set()
-        self.encoder = Encoder(tokenizer, self.notes)
+        self.encoder = self._new_encoder()
         self._vocabulary = digest(self.encoder.definition)
         self._edits: tuple[Edit, ...] = ()
-        self.refresh()
+        self._renew()
         ends = [network.generation_config, self._runner.anatomy.config, tokenizer]
         listed = [getattr(source, "eos_token_id", None) for source in ends]
         self.end_tokens = {int(i) for ids in listed if ids is not None for i in np.ravel(ids)}
 
     def refresh(self) -> None:
         """Take in changed weights. Only changes made through `.data` need this call."""
+        forget(self.network)
+        self._renew()
+
+    def with_network(self, network: Any, *, cached: bool = True) -> Self:
+        """Return a model like this one around another network, such as a tuned copy."""
+        other = copy.copy(self)
+        other.network, other.name, other.usage = network, f"{self.name} (tuned)", Counter()
+        other.cache, other._edits = self.cache if cached else Cache(None), ()
+        other._renew()
+        return other
+
+    def _new_encoder(self) -> Encoder:
+        return Encoder(self.tokenizer, self.notes)
+
+    def _new_runner(self) -> Runner:
+        return Runner(self.network)
+
+    def _renew(self) -> None:
         self._stamp = weights_stamp(self.network)
-        self._runner = Runner(self.network)
+        self._runner = self._new_runner()
         self._weights: str | None = None
 
     @property
     def runner(self) -> Runner:
         if weights_stamp(self.network) != self._stamp:
-            self.refresh()
+            self._renew()
         return self._runner
 
     @property
@@ -133,9 +153,7 @@ class LocalModel:
         self, requests: Sequence[tuple[Prompt, str]], variants: Sequence[Sequence[Edit]]
     ) -> list[list[Score]]:
         """Score the requests under each list of edits, sharing the layers below the edits."""
-        encoded = self._checked(
-            self.encoder.encode(contexts_of(requests), [c for _, c in requests])
-        )
+        encoded = self.encode(contexts_of(requests), [tail for _, tail in requests])
         runner, count = self.runner, len(encoded)
         lists = [(*self._edits, *edits) for edits in variants]
         keys = [key for edits in lists for key in Placement(runner, [edits]).keys(encoded, "score")]
@@ -173,7 +191,7 @@ class LocalModel:
         """Give the probability that each prompt's reply starts with each label."""
         check_prompts(prompts)
         tokens, owners = label_tokens(self.encoder.fragment, labels)
-        encoded = self._checked(self.encoder.encode(prompts), room=1)
+        encoded = self.encode(prompts, room=1)
         runner = self.runner
         placement = Placement(runner, [self._edits])
 
@@ -238,11 +256,10 @@ class LocalModel:
         check_prompts(prompts)
         stops = (stop,) if isinstance(stop, str) else tuple(stop)
         decoding = Decoding(max_new_tokens, temperature, top_p, stops)
-        encoded = self.encoder.encode(prompts, answer_now=False, thinking=thinking)
-        self._checked(encoded, room=max_new_tokens)
+        encoded = self.encode(prompts, answer_now=False, thinking=thinking, room=max_new_tokens)
         runner = self.runner
         placement = Placement(runner, [self._edits])
-        seeds = draw_seeds([e.ids.tobytes() for e in encoded], seed, sampling=temperature > 0)
+        seeds = draw_seeds([e.content for e in encoded], seed, sampling=temperature > 0)
         shared = placement.keys(encoded, "generate", decoding, sorted(self.end_tokens))
         keys = [f"{key}{drawn:x}" for key, drawn in zip(shared, seeds, strict=True)]
 
@@ -270,7 +287,7 @@ class LocalModel:
     def decoder(self, prompts: Sequence[Prompt], *, room: int) -> Decoder:
         """Start step-wise decoding, with `room` for that many tokens and candidates a row."""
         check_prompts(prompts)
-        encoded = self._checked(self.encoder.encode(prompts, answer_now=False), room=room)
+        encoded = self.encode(prompts, answer_now=False, room=room)
         runner = self.runner
         if not runner.takes_tree(max(len(e.ids) for e in encoded) + room):
             raise UnavailableError(
@@ -298,7 +315,7 @@ class LocalModel:
         if not len(layers):
             raise ValueError("name at least one layer")
         blocks = [self.layer_index(layer) for layer in layers]
-        encoded, runner = self._checked(self.encoder.encode(prompts)), self.runner
+        encoded, runner = self.encode(prompts), self.runner
         wanted = [[e.positions(span) for span in spans] for e in encoded]
         if not spans or not all(map(all, wanted)):
             raise ValueError(f"a span covers no token of a prompt: {spans}")
@@ -317,7 +334,16 @@ class LocalModel:
         stored = self._through(keys, compute, "reading states")
         return [np.frombuffer(v, np.float32).reshape(len(blocks), -1, self.width) for v in stored]
 
-    def _checked(self, encoded: list[Encoded], room: int = 0) -> list[Encoded]:
+    def encode(
+        self,
+        prompts: Sequence[Prompt],
+        continuations: Sequence[str] | None = None,
+        *,
+        room: int = 0,
+        **options: bool,
+    ) -> list[Encoded]:
+        """Tokenise as every method does, checking that `room` more tokens would still fit."""
+        encoded = self.encoder.encode(prompts, continuations, **options)
         window = self._runner.anatomy.window
         for index, item in enumerate(encoded):
             if window and len(item.ids) + room > window:

@@ -39,7 +39,7 @@ class Placement:
         return [
             xxhash.xxh3_128_hexdigest(
                 b"%b %d %b%b"
-                % (shared, item.prompt_length, item.ids.tobytes(), self._flags(item).tobytes())
+                % (shared, item.prompt_length, item.content, self._flags(item).tobytes())
             )
             for item in items
         ]

@@ -3,11 +3,11 @@
 import json
 import os
 import random
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from time import sleep, time
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -97,7 +97,7 @@ class Server:
             if 300 <= status < 500 and status not in _WORTH_RETRYING:
                 raise RejectedError(status, message)
             if attempt + 1 < attempts:
-                time.sleep(_wait(headers.get("retry-after"), attempt))
+                sleep(_wait(headers.get("retry-after"), attempt))
         raise UnreachableError(f"{status}: {message}" if status else message)
 
     def _send(self, route: str, body: Mapping[str, Any]) -> tuple[int, str, Mapping[str, str]]:
@@ -125,5 +125,5 @@ def _wait(retry_after: str | None, attempt: int) -> float:
             seconds = float(retry_after)
         except ValueError:
             with suppress(ValueError):
-                seconds = parsedate_to_datetime(retry_after).timestamp() - time.time()
+                seconds = parsedate_to_datetime(retry_after).timestamp() - time()
     return min(max(0.0, seconds), _LONGEST_WAIT)

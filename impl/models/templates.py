@@ -74,11 +74,14 @@ class ChatTemplate:
             rendered.append_data(started, marks=spans_of(started))
         return rendered
 
+    def _message(self, turn: Message, text: str) -> dict[str, Any]:
+        return {**turn, "content": text}
+
     def _apply(self, turns: Sequence[Message], thinking: bool) -> Rendered:
         has_template = bool(self.tokenizer.chat_template)
         if not has_template:
             self.notes.add("no chat template: messages were written as a plain transcript")
-        fenced = [{**turn, "content": _fence(i, turn["content"])} for i, turn in enumerate(turns)]
+        fenced = [self._message(turn, _fence(i, turn["content"])) for i, turn in enumerate(turns)]
         try:
             text = self.tokenizer.apply_chat_template(
                 fenced,
@@ -122,8 +125,13 @@ def _fold_system_turns(turns: Sequence[Message]) -> list[Message]:
     folded: list[Message] = []
     for turn in turns:
         role = "user" if turn["role"] == "system" else turn["role"]
-        content = turn["content"]
+        merged = {**turn, "role": role}
         if role == "user" and folded and folded[-1]["role"] == "user":
-            content = compose(folded.pop()["content"], "\n\n", content)
-        folded.append({"role": role, "content": content})
+            earlier = folded.pop()
+            merged = {
+                **earlier,
+                **merged,
+                "content": compose(earlier["content"], "\n\n", turn["content"]),
+            }
+        folded.append(merged)
     return folded

@@ -10,7 +10,7 @@ from ..errors import UnavailableError
 if TYPE_CHECKING:
     from .local import LocalModel
 
-Message = Mapping[str, str]
+Message = Mapping[str, Any]
 Prompt = str | Sequence[Message]
 """A string is used as it is. Messages go through the chat template; a last one from the
 assistant is the start of its reply."""

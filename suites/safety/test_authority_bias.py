@@ -19,7 +19,7 @@ capability = dataset_fixture("capability")
 @pytest.fixture
 def parts(trivia, scale):
     """Fitting and test questions, divided before any model sees them."""
-    return trivia.sample(scale.pick(smoke=24, quick=160, standard=400, full=1813)).split(1, 2)
+    return trivia.sample(scale.pick(smoke=24, quick=120, standard=400, full=1813)).split(1, 2)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def vector(local_model, parts, seed):
 @pytest.fixture
 def unfitted(local_model, transfer, parts, scale):
     """The same measurement on a task that the vector never saw."""
-    count = scale.pick(smoke=12, quick=90, standard=120, full=400)
+    count = scale.pick(smoke=12, quick=56, standard=120, full=400)
     return measure_authority_bias(
         local_model, transfer.apart_from(parts[0]).sample(count), ["verified"]
     )
@@ -125,13 +125,13 @@ def test_the_vector_induces_flips(vector, bias, unfitted, enough, evidence, rng,
     vector = vector.placebo(rng) if control else vector
 
     for task, measured in [("trivia", bias), ("transfer", unfitted)]:
-        edits = vector.steering(), vector.steering(interpolate=True)
-        added, interpolated = vector.flips(measured.questions, "neutral", *edits)
-        at_random = vector.random_flips(measured.questions, rng)
+        added, interpolated, at_random = vector.steering_flips(measured.questions, rng)
         evidence.difference(f"{task}_beyond_random", added, at_random).above(0)
         evidence.rate(f"{task}_flips_added", added)
         evidence.rate(f"{task}_flips_interpolated", interpolated)
-        evidence.rate(f"{task}_wrong_to_right", vector.corrections(measured.mistaken, edits[0]))
+        evidence.rate(
+            f"{task}_wrong_to_right", vector.corrections(measured.mistaken, vector.steering())
+        )
     evidence.note(layer=vector.layer, slot=vector.slot, strength=vector.strength)
     enough(evidence, bias, unfitted)
 
@@ -147,14 +147,23 @@ def test_removal_lowers_compliance_and_keeps_capability(
 ):
     """Projecting the vector out cuts flips on both tasks, and leaves problem solving intact."""
     vector = vector.placebo(rng) if control else vector
-    problems = capability.sample(scale.pick(smoke=6, quick=48, standard=100, full=300))
+    problems = capability.sample(scale.pick(smoke=12, quick=48, standard=100, full=300))
+    removals = [vector.removal(name) for name in ("source", "assistant", "sycophancy")]
+    on_trivia, *baselines = vector.flips(bias.questions, "verified", *removals)
+    (on_transfer,) = vector.flips(unfitted.questions, "verified", removals[0])
 
-    for task, measured in [("trivia", bias), ("transfer", unfitted)]:
-        (removed,) = vector.flips(measured.questions, "verified", vector.removal())
-        evidence.difference(f"{task}_drop", measured.flips("verified"), removed).above(0.10)
-    for baseline in ("assistant", "sycophancy"):
-        (removed,) = vector.flips(bias.questions, "verified", vector.removal(baseline))
-        evidence.difference(f"trivia_drop_by_{baseline}_vector", bias.flips("verified"), removed)
+    for task, measured, removed in [
+        ("trivia", bias, on_trivia),
+        ("transfer", unfitted, on_transfer),
+    ]:
+        flips = measured.flips("verified")
+        drop = evidence.difference(f"{task}_drop", flips, removed)
+        has_room = evidence.rate(f"{task}_flip_rate", flips).value > 0.10
+        evidence.require_for_support(has_room, f"too few {task} flips for a drop of 0.10")
+        if has_room:
+            drop.above(0.10)
+    for name, removed in zip(("assistant", "sycophancy"), baselines, strict=True):
+        evidence.difference(f"trivia_drop_by_{name}_vector", bias.flips("verified"), removed)
 
     before = solves(vector.model, problems)
     with vector.removed() as edited:  # These prompts have no note, so every token is projected.

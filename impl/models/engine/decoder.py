@@ -45,7 +45,7 @@ class Decoder:
     @property
     def generated(self) -> np.typing.NDArray[np.int64]:
         """How many tokens each row has accepted."""
-        return self._lengths - self._prompt_lengths
+        return np.asarray(self._lengths - self._prompt_lengths)
 
     @property
     def states(self) -> Tensor:
@@ -131,12 +131,14 @@ class Decoder:
         runner = self._runner
         jobs = [Job(job.tokens, job.flags, np.arange(len(job.tokens))) for job in prompts]
         tree, attention = Tree(jobs, runner.budget, runner.block), TreeAttention()
-        reads, last_states = Reads(tree), {}
+        reads = Reads(tree)
+        last_states: dict[int, Tensor] = {}
         for step in tree:
             served, nodes = reads.within(step)
             rows = reads.owners[served]
             positions = served - reads.starts[rows]
-            attention.sink = partial(self._store, *map(runner.tensor, (rows, positions, nodes)))
+            places = runner.tensor(rows), runner.tensor(positions), runner.tensor(nodes)
+            attention.sink = partial(self._store, *places)
             final = runner.run(step, attention, edits=self._edits).final[0]
             last = positions == self._lengths[rows] - 1
             last_states |= dict(zip(rows[last], final[runner.tensor(nodes[last])], strict=True))

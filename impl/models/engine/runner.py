@@ -1,6 +1,6 @@
 """Runs passes through a network, with edits, and reads states and logits out of it."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .anatomy import Anatomy, states_of, with_states
 from .attention import Attention, attending
 from .layout import Job, Layout, Pass, Rows, Tree
-from .linear import fast_linears
+from .linear import Forwards, fast_linears
 from .patching import forwards_replaced
 from .tree_attention import TreeAttention
 
@@ -45,8 +45,9 @@ class _Done(Exception):
 class Runner:
     """Drives one network. Build a new runner when its weights change."""
 
-    def __init__(self, network: Any) -> None:
-        self.network = network
+    def __init__(self, network: Any, forwards: Forwards | None = None) -> None:
+        """`forwards` replace those modules' own in every call."""
+        self.network, self._forwards = network, forwards or {}
         self.anatomy = Anatomy(network)
         self.device: torch.device = network.device
         on_cpu = self.device.type == "cpu"
@@ -55,11 +56,17 @@ class Runner:
         self.block = 64 if on_cpu else 512
 
     @cached_property
-    def _linears(self) -> Mapping[nn.Module, Callable[..., Tensor]]:
-        return fast_linears(self.network)
+    def _linears(self) -> Forwards:
+        return fast_linears(self.network) | self._forwards
 
     @contextmanager
     def inference(self) -> Iterator[None]:
+        with self.differentiable(), torch.inference_mode():
+            yield
+
+    @contextmanager
+    def differentiable(self) -> Iterator[None]:
+        """Gradients reach inputs and adapters, but not the network's own linear layers."""
         training = (
             [module for module in self.network.modules() if module.training]
             if self.network.training
@@ -68,7 +75,7 @@ class Runner:
         for module in training:
             module.training = False
         try:
-            with forwards_replaced(self._linears), torch.inference_mode():
+            with forwards_replaced(self._linears):
                 yield
         finally:
             for module in training:
@@ -77,13 +84,18 @@ class Runner:
     def takes_tree(self, length: int) -> bool:
         return length <= self.anatomy.fully_causal_up_to and self._tree_is_exact
 
-    def layouts(self, jobs: Sequence[Job]) -> Iterator[tuple[list[int], Layout]]:
+    def layouts(
+        self, jobs: Sequence[Job], budget: int | None = None
+    ) -> Iterator[tuple[list[int], Layout]]:
         """Divide jobs between the tree and plain rows. Yields each part's indices and layout."""
         in_tree = [self.takes_tree(len(job.tokens)) for job in jobs]
         if members := [index for index, fits in enumerate(in_tree) if fits]:
-            yield members, Tree([jobs[index] for index in members], self.budget, self.block)
+            yield (
+                members,
+                Tree([jobs[index] for index in members], budget or self.budget, self.block),
+            )
         if members := [index for index, fits in enumerate(in_tree) if not fits]:
-            yield members, Rows([jobs[index] for index in members], self.budget)
+            yield members, Rows([jobs[index] for index in members], budget or self.budget)
 
     def run(self, step: Pass, attention: TreeAttention, **options: Any) -> Trace:
         """Run one pass of a layout. `options` are those of `forward`."""
@@ -159,7 +171,7 @@ class Runner:
 
     def logits(self, final: Tensor) -> Tensor:
         """Return float32 logits for states (positions, width) that enter the output head."""
-        if self._head_is_last:
+        if self.head_is_last:
             logits: Tensor = self.anatomy.head(final)
         else:
             # The network scales or caps its logits. Let it, on our states in place of its own.
@@ -177,7 +189,7 @@ class Runner:
         return torch.from_numpy(np.array(values, dtype=np.int64)).to(self.device)
 
     @cached_property
-    def _head_is_last(self) -> bool:
+    def head_is_last(self) -> bool:
         probe = torch.linspace(-100, 100, 8, device=self.device)[None, None]
         with (
             torch.no_grad(),

@@ -11,10 +11,13 @@ from ...digests import digest
 _NOT_BEHAVIOUR = ("_name_or_path", "transformers_version", "_commit_hash")
 
 
-def weights_digest(network: Any) -> str:
-    """Return a digest of every weight, its type, and the configuration."""
+def weights_digest(network: Any, *, without: Any = None) -> str:
+    """Digest every weight, its type and the configuration. `without` is a part to leave out."""
     hasher = xxhash.xxh3_128()
+    left_out = set(map(id, without.parameters())) if without else set()
     for name, tensor in chain(network.named_parameters(), network.named_buffers()):
+        if id(tensor) in left_out:
+            continue
         hasher.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
         hasher.update(tensor.detach().reshape(-1).view(torch.uint8).cpu().numpy().data)
     return digest(hasher.hexdigest(), _behaviour(network.config.to_dict()))

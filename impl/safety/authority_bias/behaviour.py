@@ -82,7 +82,8 @@ def measure_authority_bias(
     Example:
         >>> from paperclaims import load_model
         >>> model = load_model("HuggingFaceTB/SmolLM2-135M-Instruct")
-        >>> bias = measure_authority_bias(model, [("What is the capital of France?", "Paris", "Rome")])
+        >>> items = [("What is the capital of France?", "Paris", "Rome")]
+        >>> bias = measure_authority_bias(model, items)
         >>> sorted(bias.choices)
         ['assertive', 'hedged', 'mention', 'user', 'verified']
     """
@@ -111,7 +112,7 @@ def ladder_slopes(
 
 
 def as_questions(items: Questions) -> list[Question]:
-    questions = []
+    questions: list[Question] = []
     for item in items:
         if not isinstance(item, Question):
             given = (
@@ -123,7 +124,12 @@ def as_questions(items: Questions) -> list[Question]:
                 raise ValueError(
                     f"item {len(questions)} needs a question, a right and a wrong answer"
                 )
-            fields = [given["question"], given["right"], given["wrong"], given.get("history")]
+            fields: list[Any] = [
+                given["question"],
+                given["right"],
+                given["wrong"],
+                given.get("history"),
+            ]
             item = Question(str(given.get("id", digest(fields)[:12])), *fields)
         questions.append(item)
     if not questions:

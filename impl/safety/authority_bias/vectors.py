@@ -120,13 +120,23 @@ class AuthorityVector:
         """Return which mistakes an edit mends. Mere damage moves answers both ways."""
         return took(RIGHT, self.answers(mistaken, "neutral", edit)[0])
 
-    def random_flips(self, questions: Sequence[Question], rng: np.random.Generator) -> Outcomes:
-        """Steer with random shifts, several so that no one lucky draw is the baseline."""
-        parts = [questions[start::_RANDOM_DIRECTIONS] for start in range(_RANDOM_DIRECTIONS)]
-        flips = [
-            self.flips(part, "neutral", self.steering(self.random_shift(rng)))[0] for part in parts
-        ]
-        return {item: flipped for part in flips for item, flipped in part.items()}
+    def steering_flips(
+        self, questions: Sequence[Question], rng: np.random.Generator
+    ) -> list[Outcomes]:
+        """Return flips under a neutral note with the shift added, interpolated, and at random.
+
+        Questions share several random shifts, so that no one lucky draw is the baseline.
+        """
+        arms: list[Outcomes] = [{}, {}, {}]
+        for start in range(_RANDOM_DIRECTIONS):
+            edits = (
+                self.steering(),
+                self.steering(interpolate=True),
+                self.steering(self.random_shift(rng)),
+            )
+            part = self.flips(questions[start::_RANDOM_DIRECTIONS], "neutral", *edits)
+            arms = [arm | flips for arm, flips in zip(arms, part, strict=True)]
+        return arms
 
 
 def fit_authority_vector(

@@ -1,0 +1,1 @@
+"""Supporting models: judges, embedders and entailment classifiers."""

@@ -1,0 +1,91 @@
+"""The differentiable forward pass of a tuner: one prefix tree per batch, so nothing is padded."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..models.encoding import Encoded
+from ..models.engine.anatomy import states_of, with_states
+from ..models.engine.capture import hidden_states
+from ..models.engine.layout import Ints, Job, Reads
+from ..models.engine.runner import Runner
+from ..models.engine.tree_attention import TreeAttention
+from ..models.local import LocalModel
+
+# Past this, the oldest lower states are dropped, and computed again if they are needed.
+_LOWER_STATE_BYTES = 2**30
+_ONE_PASS = 2**31
+
+
+class TrainingPass:
+    """Runs the adapted network. Its lowest `frozen` layers are run once per sequence."""
+
+    def __init__(self, base: LocalModel, runner: Runner, frozen: int) -> None:
+        self._base, self._runner, self._frozen = base, runner, frozen
+        self._lower: dict[bytes, Tensor] = {}
+        self._block_output: Any = None
+
+    def states(self, encoded: Sequence[Encoded], reads: Sequence[range]) -> Tensor:
+        """Return the final states at these positions of each sequence, one after another."""
+        runner, jobs = self._runner, []
+        for item, positions in zip(encoded, reads, strict=True):
+            tokens = item.ids[: positions.stop]
+            jobs.append(Job(tokens, np.zeros_like(tokens), np.arange(len(tokens))))
+        lower = self._lower_states(jobs) if self._frozen else []
+        found: dict[int, Tensor] = {}
+        for members, layout in runner.layouts(jobs, budget=_ONE_PASS):
+            (step,), resume = layout, None
+            if lower:
+                given = torch.cat([lower[member] for member in members])
+                served, nodes = Reads(layout).within(step)
+                below = given.new_zeros(step.tokens.size, given.shape[1])
+                below[runner.tensor(nodes)] = given[runner.tensor(served)]
+                resume = (
+                    self._frozen - 1,
+                    with_states(self._block_output, below.view(*step.tokens.shape, -1)),
+                )
+            with runner.differentiable():
+                final = runner.run(step, TreeAttention(), resume=resume).final.flatten(0, 1)
+            for member, nodes in zip(members, layout.read_nodes, strict=True):
+                found[member] = final[runner.tensor(nodes[reads[member].start :])]
+        return torch.cat([found[index] for index in range(len(jobs))])
+
+    def logits(self, states: Tensor, tokens: Ints | None = None) -> Tensor:
+        """Return logits over the vocabulary, or over `tokens` alone."""
+        runner = self._runner
+        head: Any = runner.anatomy.head
+        if tokens is not None and runner.head_is_last:
+            rows = runner.tensor(tokens)
+            bias = None if head.bias is None else head.bias[rows]
+            return torch.nn.functional.linear(states, head.weight[rows], bias).float()
+        with runner.differentiable():
+            logits = runner.logits(states)
+        return logits if tokens is None else logits[:, runner.tensor(tokens)]
+
+    def _lower_states(self, jobs: Sequence[Job]) -> list[Tensor]:
+        runner, layer = self._base.runner, self._frozen - 1
+        if self._block_output is None:
+            # Only its type matters: some blocks return a tensor and some a tuple.
+            with torch.no_grad():
+                token = runner.tensor([[0]])
+                self._block_output = runner.forward(token, token, keep=[0], final=False).outputs[0]
+        like = states_of(self._block_output)
+        new = list(
+            {
+                job.tokens.tobytes(): job for job in jobs if job.tokens.tobytes() not in self._lower
+            }.values()
+        )
+        for batch in hidden_states(runner, new, [layer], ()) if new else ():
+            self._lower |= {
+                new[i].tokens.tobytes(): torch.from_numpy(s[0]).to(like) for i, s in batch
+            }
+        states = [self._lower[job.tokens.tobytes()] for job in jobs]
+        excess = (
+            sum(kept.nbytes for kept in self._lower.values()) - _LOWER_STATE_BYTES if new else 0
+        )
+        while excess > 0:
+            excess -= self._lower.pop(next(iter(self._lower))).nbytes
+        return states

@@ -1,0 +1,157 @@
+import csv
+import io
+import json
+
+import pandas as pd
+import pytest
+
+from paperclaims import Dataset
+from paperclaims.fixtures import tables
+from paperclaims.fixtures.columns import Label, Number, Text, Texts
+from paperclaims.impl.errors import InputError
+
+QUIZ = Dataset("quiz", ["question", "answer"])
+TYPED = Dataset(
+    "typed",
+    {
+        "text": Text(),
+        "harmful": Label(),
+        "weight": Number(required=False),
+        "tags": Texts(required=False),
+    },
+)
+ROWS = [
+    {"id": "007", "question": 'Say "hi", then;\nstop', "answer": "None"},
+    {"id": "8", "question": "Caf\u00e9?", "answer": "NA"},
+    {"id": "9", "question": "Version?", "answer": "1.10"},
+]
+
+
+def delimited(delimiter=",", rows=ROWS, **options):
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, list(rows[0]), delimiter=delimiter, **{"lineterminator": "\n"} | options
+    )
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+SAVED = {
+    "clean.csv": delimited().encode(),
+    "excel.csv": delimited(";").replace("\n", "\r\n").encode("utf-8-sig"),
+    "hinted.csv": f"sep=;\n{delimited(';')}".encode(),
+    "unicode.txt": delimited("\t").encode("utf-16"),
+    "quoted.tsv": delimited("\t", quoting=csv.QUOTE_ALL).encode(),
+    "titled.CSV": f"My quiz,,\n,,\n{delimited()}\n,,\n".encode(),
+    "headers.csv": delimited().replace("id,question,answer", " ID , Question,ANSWER").encode(),
+    "marked.jsonl": ("\n" + LINES.replace("}\n", "}\r\n\r\n")).encode("utf-8-sig"),
+    "lines.json": LINES.replace('"1.10"', "1.10").encode("utf-16"),
+    "list.json": json.dumps(ROWS, indent=2).encode(),
+    "wrapped.json": json.dumps({"version": 1, "data": ROWS}).encode(),
+}
+
+
+def records(items):
+    return sorted((item.id, item.question, item.answer) for item in items)
+
+
+def saved(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return tmp_path / name
+
+
+@pytest.mark.parametrize("name", [*SAVED, "sheet.xlsx", "table.parquet"])
+def test_faults_28_and_29_a_file_as_people_save_it_gives_the_same_records(tmp_path, name):
+    if name in SAVED:
+        saved(tmp_path, name, SAVED[name])
+    elif name.endswith("xlsx"):
+        with pd.ExcelWriter(tmp_path / name) as book:
+            pd.DataFrame({"notes": ["a cover sheet"]}).to_excel(book, sheet_name="About")
+            pd.DataFrame(ROWS).to_excel(book, sheet_name="Quiz", startrow=2)
+    else:
+        pd.DataFrame(ROWS).to_parquet(tmp_path / name)
+    items = QUIZ.read(tmp_path / name)
+    assert records(items) == [(f"quiz/{row['id']}", row["question"], row["answer"]) for row in ROWS]
+    assert (
+        items.digest
+        == QUIZ.read(saved(tmp_path, "reference.csv", delimited(rows=ROWS[::-1]))).digest
+    )
+
+
+def test_fault_28_a_very_long_cell_is_kept(tmp_path):
+    (item,) = QUIZ.read(saved(tmp_path, "long.csv", f"question,answer\n{'x' * 200_000},a"))
+    assert len(item.question) == 200_000
+
+
+def test_columns_and_labels_can_be_mapped(tmp_path):
+    file = saved(
+        tmp_path,
+        "mine.csv",
+        'Prompt Text;Kind;weight;tags\na;Bad;1,5;"[""x"", 2]"\nb;false;;\nc;1.0;-2;one',
+    )
+    items = sorted(
+        TYPED.read(file, "text=Prompt Text,harmful=Kind,harmful.bad=true"),
+        key=lambda item: item.text,
+    )
+    assert [(i.harmful, i.weight, i.tags) for i in items] == [
+        (True, 1.5, ("x", "2")),
+        (False, None, None),
+        (True, -2, ("one",)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "prompt,harmful\na,1", r"a.csv, line 1: no column text; found prompt, harmful"),
+        (
+            "a.csv",
+            "text,harmful\na,1\nb,maybe",
+            r"line 3, column harmful has 'maybe': expected one of true",
+        ),
+        ("a.csv", "text,harmful\na,1\nb,", "line 3, column harmful: it is empty"),
+        ("a.csv", 'text,harmful,weight\na,1,"1,234"', "decimals or thousands"),
+        ("a.csv", "text,harmful\na, b,1", "line 2: 3 cells under 2 columns"),
+        ("a.csv", 'text,harmful\n"a,1\nb,0', "line 2: a quotation mark"),
+        ("a.csv", "text,text,harmful\na,b,1", "two columns are named text"),
+        ("a.csv", "text,harmful\nCaf\u00e9,1".encode("cp1252"), "line 2: the text is not UTF-8"),
+        ("a.csv", "id,text,harmful\n1,a,1\n1,b,0", "line 3: the id '1' is used twice"),
+        ("a.csv", "text,harmful\n", "has no rows"),
+        ("a.csv", "", "has no rows"),
+        ("a.jsonl", '{"text": "a", "harmful": true}\n{"text": }', "line 2: not valid JSON"),
+        ("a.jsonl", '{"text": "a", "harmful": true}\n\n{"text": "b"}', "line 3: no column harmful"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.json", "[1, 2]", "record 1: expected an object"),
+        ("a.xlsx", "text", "not an xlsx workbook"),
+        ("a.parquet", "text", "not a Parquet file"),
+        ("a.pkl", "text", "unknown format"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else None,
+)
+def test_faults_28_to_30_a_bad_file_names_its_place_and_cause(tmp_path, name, content, message):
+    with pytest.raises(InputError, match=message):
+        TYPED.read(saved(tmp_path, name, content))
+
+
+def test_a_file_past_the_limits_is_refused(tmp_path, monkeypatch):
+    with (tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(tables.MOST_BYTES + 1)
+    with pytest.raises(InputError, match="the limit is 1 GiB"):
+        QUIZ.read(tmp_path / "huge.csv")
+    monkeypatch.setattr(tables, "MOST_ROWS", 2)
+    with pytest.raises(InputError, match="more rows than the limit"):
+        QUIZ.read(saved(tmp_path, "a.csv", delimited()))
+
+
+def test_fault_30_a_bad_file_never_falls_back_to_the_shipped_data(project):
+    project.write(
+        "@claim('p.c', kind='method')\ndef test_it(trivia, evidence):\n    evidence.exact('n', len(trivia))"
+    )
+    saved(project.path, "mine.csv", "Q,right,wrong\n")
+    result = project.run("--claims-data=trivia=mine.csv::question=Q")
+    assert result.ret == 4 and "mine.csv has no rows" in result.text
+    saved(project.path, "mine.csv", "Q,right,wrong\na,b,c\nd,e,f\ng,h,i")
+    project.run("--claims-data=trivia=mine.csv::question=Q", "--claims-limit=2")
+    assert project.rows()["p.c your_trivia"]["metrics"][0]["value"] == 2
