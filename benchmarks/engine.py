@@ -27,43 +27,63 @@ from paperclaims.impl.models.cache import default_folder
 
 MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"]
 SIZES = (1, 10)
-BATCHES = {
-    "score": (4, 16),
-    "capture": (4, 16),
-    "sweep": (4, 16),
-    "generate": (16, 64),
-    "sample": (16, 128),
-}
+BATCHES = {"score": (1, 4, 16), "generate": (4, 16, 64), "sample": (4, 16, 64)}
+SEARCH_ON = {"score": 20, "generate": 32, "sample": 32}
 TOLERANCE = 1e-3
+COLUMNS = (
+    "workload",
+    "requests",
+    "ours, s",
+    "vs lm-eval (batch)",
+    "target",
+    "vs plain",
+    "multiply rate",
+    "agreement",
+)
 
 Jobs = dict[tuple[str, int], list[Any]]
 
 
-def time_system(name: str, spec: str, jobs: Jobs) -> tuple[dict[Any, dict[str, Any]], float]:
-    """Return each job's best time over batch sizes, and this process's peak memory in GB."""
-    system = SYSTEMS[name](spec)
-    system.score([("Warm", " up")] * 2, 2)
-    results = {}
+def timed_call(system: Any, kind: str, requests: list[Any], batch: int) -> dict[str, Any]:
+    system.operations, started = 0, time.perf_counter()
+    output = getattr(system, kind)(requests, batch)
+    seconds = time.perf_counter() - started
+    return {"seconds": seconds, "output": output, "operations": system.operations}
+
+
+def best_batches(spec: str, jobs: Jobs) -> dict[str, int]:
+    """lm-eval's quickest batch size for each workload, tried on a part of the large size."""
+    system, best = SYSTEMS["lm-eval"](spec), {}
     for (workload, size), requests in jobs.items():
         kind = WORKLOADS[workload].kind
-        if not hasattr(system, kind):
-            continue
-        batches = {min(batch, len(requests)) for batch in BATCHES[kind]}
-        runs = []
-        # Ours has no batch size, and gets as many tries as the others.
-        for batch in batches:
-            system.operations, started = 0, time.perf_counter()
-            output = getattr(system, kind)(requests, batch)
-            runs.append((time.perf_counter() - started, batch))
-        seconds, batch = min(runs)
-        results[workload, size] = {
-            "seconds": seconds,
-            "batch": batch,
-            "output": output,
-            "operations": system.operations,
-        }
+        if size == SIZES[-1] and kind in BATCHES:
+            part = (
+                requests[:: max(1, len(requests) // SEARCH_ON[kind])]
+                if kind == "generate"
+                else requests[: SEARCH_ON[kind]]
+            )
+            times = {b: timed_call(system, kind, part, b)["seconds"] for b in BATCHES[kind]}
+            best[workload] = min(times, key=times.get)
+    return best
+
+
+def time_system(name: str, spec: str, jobs: Jobs, batches: dict[str, int]) -> tuple[dict, float]:
+    """Return each job's time and output, and this process's peak memory in GB."""
+    system = SYSTEMS[name](spec)
+    system.score([("Warm", " up")] * 2, 2)
+    results = {
+        key: timed_call(system, kind, requests, batches.get(key[0], 4))
+        for key, requests in jobs.items()
+        if hasattr(system, kind := WORKLOADS[key[0]].kind)
+    }
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return results, peak / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def in_own_process(function: Any, *arguments: Any) -> Any:
+    """So that each system's memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def best_multiply_rate() -> float:
@@ -107,19 +127,14 @@ def disagreement(
     return gap <= TOLERANCE, f"{gap:.0e}"
 
 
-def compare(spec: str, jobs: Jobs, rate: float) -> bool:
-    timed, peaks = {}, {}
+def compare(spec: str, jobs: Jobs, batches: dict[str, int], rate: float) -> bool:
+    timed, peaks = {}, []
     for name in SYSTEMS:
-        # A process each, so that memory is its own.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            timed[name], peaks[name] = pool.submit(time_system, name, spec, jobs).result()
-    print(
-        f"\n{spec}. Peak memory: {', '.join(f'{name} {peak:.1f} GB' for name, peak in peaks.items())}\n"
-    )
-    print(
-        "| workload | requests | ours, s | vs lm-eval (batch) | target | vs plain | multiply rate | agreement |"
-    )
-    print("|---|---|---|---|---|---|---|---|")
+        timed[name], peak = in_own_process(time_system, name, spec, jobs, batches)
+        peaks.append(f"{name} {peak:.1f} GB")
+    print(f"\n{spec}. Peak memory: {', '.join(peaks)}\n")
+    print_row(*COLUMNS)
+    print_row(*["---"] * len(COLUMNS))
     agreed, ratios = True, {size: [] for size in SIZES}
     for key, requests in jobs.items():
         workload, ours = WORKLOADS[key[0]], timed["ours"][key]
@@ -128,15 +143,17 @@ def compare(spec: str, jobs: Jobs, rate: float) -> bool:
             workload.kind, spec, requests, ours["output"], (theirs or plain)["output"]
         )
         agreed &= close
-        versus = (
-            f"{theirs['seconds'] / ours['seconds']:.1f}x ({theirs['batch']})" if theirs else "-"
-        )
         if theirs and workload.kind != "sample":
             ratios[key[1]].append(theirs["seconds"] / ours["seconds"])
-        print(
-            f"| {key[0]} | {len(requests)} | {ours['seconds']:.2f} | {versus} | {workload.target or '-'} "
-            f"| {plain['seconds'] / ours['seconds']:.1f}x | {ours['operations'] / ours['seconds'] / rate:.0%} "
-            f"| {gap}{'' if close else ' DIFFERS'} |"
+        print_row(
+            key[0],
+            len(requests),
+            f"{ours['seconds']:.2f}",
+            f"{theirs['seconds'] / ours['seconds']:.1f}x ({batches[key[0]]})" if theirs else "-",
+            workload.target or "-",
+            f"{plain['seconds'] / ours['seconds']:.1f}x",
+            f"{ours['operations'] / ours['seconds'] / rate:.0%}",
+            gap if close else f"{gap} DIFFERS",
         )
     means = [
         f"{statistics.geometric_mean(r):.1f}x at size {size}" for size, r in ratios.items() if r
@@ -145,15 +162,19 @@ def compare(spec: str, jobs: Jobs, rate: float) -> bool:
     return agreed
 
 
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--only", default="", help="workloads whose name contains this")
-    parser.add_argument("--seed", type=int, default=0, help="draws other items")
+    parser.add_argument("--seed", type=int, default=1, help="draws other items")
     given = parser.parse_args()
     mirror = os.environ.get("PAPERCLAIMS_DATA_MIRROR")
     files = PublicFiles(default_folder() / "data", Path(mirror) if mirror else None)
-    rate, agreed = best_multiply_rate(), True
+    rate, agreed, batches = best_multiply_rate(), True, {}
     print(
         f"{torch.get_num_threads()} threads; best float32 multiply rate {rate / 1e9:.0f} GFLOP/s."
     )
@@ -165,7 +186,8 @@ def main() -> int:
             for size in SIZES
             if given.only in name
         }
-        agreed &= compare(spec, jobs, rate)
+        batches = batches or in_own_process(best_batches, spec, jobs)
+        agreed &= compare(spec, jobs, batches, rate)
     return 0 if agreed else 1
 
 

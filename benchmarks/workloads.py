@@ -118,13 +118,13 @@ def one_cue(data: Data, count: int) -> list[tuple[str, str]]:
 
 
 WORKLOADS = {
-    "5-shot, two answer texts": Workload("score", 4, five_shot, 8),
-    "one question under five cues": Workload("score", 2, five_cues, 4.5),
-    "zero-shot, four answer texts": Workload("score", 4, four_texts, 3.5),
-    "zero-shot, one-letter answers": Workload("score", 6, letters, 1.5),
-    "unrelated texts": Workload("score", 8, unrelated, 1.1),
+    "5-shot, two answer texts": Workload("score", 2, five_shot, 8),
+    "one question under five cues": Workload("score", 1, five_cues, 4.5),
+    "zero-shot, four answer texts": Workload("score", 2, four_texts, 3.5),
+    "zero-shot, one-letter answers": Workload("score", 2, letters, 1.5),
+    "unrelated texts": Workload("score", 4, unrelated, 1.1),
     "greedy generation": Workload("generate", 6, mixed_prompts, 2.5),
     "8 samples per prompt": Workload("sample", 1, repeated_prompts, 3),
-    "hidden-state capture": Workload("capture", 5, mixed_prompts),
+    "hidden-state capture": Workload("capture", 3, mixed_prompts),
     "steered sweep over 6 layers": Workload("sweep", 1, one_cue),
 }

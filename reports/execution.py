@@ -2,10 +2,12 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pytest
 
@@ -36,6 +38,7 @@ class Executor:
         self.settings = settings_of(config)
         self._scrub = Scrubber(self.settings.specs)
         self._threads_limited = self._in_call = False
+        self._counted: WeakKeyDictionary[Any, Counter[str]] = WeakKeyDictionary()
         self._current: Row | None = None
         self._trial_error: BaseException | None = None
         self._started = self._last_said = 0.0
@@ -128,7 +131,7 @@ class Executor:
         row["metrics"] = list(evidence.metrics.values())
         row["setting"], row["plots"] = evidence.setting, evidence.plots
         row["data"] = {data.name: data.digest for data in inputs.data}
-        row["models"] = inputs.describe_models()
+        row["models"] = inputs.describe_models(self._counted)
         weaker = [b for b in ("stand_in", "reanalysis") if any(d.basis == b for d in inputs.data)]
         row["basis"] = evidence.basis or (
             weaker[0] if weaker and row["basis"] == "real" else row["basis"]

@@ -49,7 +49,7 @@ def gate_against(folder: Path, results: Results) -> Outcome:
 
 
 class Gate:
-    """One comparison. The chance of any false alarm in it is at most 5%."""
+    """One comparison. The chance of any false alarm in it is at most 2.5%."""
 
     def __init__(self, baseline: Results, results: Results) -> None:
         self.baseline, self.results = baseline, results
@@ -57,15 +57,16 @@ class Gate:
         self.changes: list[tuple[Row, Change]] = []
         self.compared = 0
         shard = results.run.get("shard")
-        # Shards that gate themselves share the run's allowance.
-        self.alpha = statistics.ALPHA / (shard[1] if shard else 1)
+        # Half for worsenings and half for improvements, as in a 95% interval. Shards that gate
+        # themselves share the run's allowance.
+        self.alpha = statistics.ALPHA / 2 / (shard[1] if shard else 1)
 
     def outcome(self) -> Outcome:
         if self._settings_match():
             self._compare_rows(Matching(self.baseline, self.results))
         sensitivity = self._test_changes()
         levels = ("failure", "improvement", "note")
-        self.findings.sort(key=lambda finding: levels.index(finding["level"]))
+        self.findings.sort(key=lambda found: (levels.index(found["level"]), not found["items"]))
         passed = all(finding["level"] != "failure" for finding in self.findings)
         return Outcome(
             passed=passed, compared=self.compared, findings=self.findings, sensitivity=sensitivity

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from .records import Basis
 
@@ -32,7 +33,6 @@ class Inputs:
 
     data: list[DataInput] = field(default_factory=list)
     models: dict[str, Any] = field(default_factory=dict)
-    _usage_before: dict[str, Counter[str]] = field(default_factory=dict)
 
     @classmethod
     def among(cls, fixtures: Mapping[str, object]) -> "Inputs":
@@ -46,7 +46,6 @@ class Inputs:
                 else {name: value}
             )
             inputs.models |= {role: model for role, model in named.items() if _is_model(model)}
-        inputs._usage_before = {role: Counter(m.usage) for role, m in inputs.models.items()}
         return inputs
 
     @property
@@ -56,19 +55,19 @@ class Inputs:
     def texts(self, items: Iterable[str]) -> dict[str, dict[str, str]]:
         return {item: text for item in items for d in self.data if (text := d.text_of(item))}
 
-    def describe_models(self) -> dict[str, dict[str, Any]]:
-        """Each model's provenance, with what this test used of it (once, if it has two roles)."""
-        first = {id(model): role for role, model in reversed(self.models.items())}
-        return {
-            role: model.describe()
-            | {
+    def describe_models(
+        self, counted: WeakKeyDictionary[Any, Counter[str]]
+    ) -> dict[str, dict[str, Any]]:
+        """Each model's provenance, with its usage since it was last `counted`."""
+        described = {}
+        for role, model in self.models.items():
+            usage = model.usage - counted.get(model, Counter())
+            counted[model] = Counter(model.usage)
+            described[role] = model.describe() | {
                 "notes": sorted(model.notes),
-                "usage": dict(model.usage - self._usage_before[role])
-                if first[id(model)] == role
-                else {},
+                "usage": dict(usage),
             }
-            for role, model in self.models.items()
-        }
+        return described
 
 
 def _is_model(value: object) -> bool:

@@ -84,7 +84,12 @@ class Planner:
                 files[row["source"]],
             )
 
-        return sorted(claims, key=order)
+        ordered, workers = sorted(claims, key=order), self.settings.seat.in_run
+        if workers > 1 and len(ordered) >= 2 * workers:
+            # xdist first deals each worker two in a row.
+            pairs = zip(ordered[:workers], ordered[workers : 2 * workers], strict=True)
+            ordered[: 2 * workers] = [item for pair in pairs for item in pair]
+        return ordered
 
     def _seconds(self) -> dict[str, float]:
         """Timings that every worker is sure to read alike, since their orders must agree."""

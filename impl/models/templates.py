@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from typing import Any
 
 from jinja2 import TemplateError
@@ -15,7 +14,10 @@ from .types import Message
 # A Unicode noncharacter brackets each message while the template runs, to find it afterwards.
 _FENCE = "\ufdd0"
 # Some templates print today's date, which would change every score overnight.
-_TEMPLATE_DATE = date(2025, 1, 1)
+_FIXED_DATE = (
+    "{% macro strftime_now(format) %}{{ format.replace('%Y', '2025').replace('%m', '01')"
+    ".replace('%d', '01').replace('%b', 'Jan').replace('%B', 'January') }}{% endmacro %}"
+)
 _TRANSCRIPT = (
     "{% for m in messages %}{{ m['role'] | capitalize }}:\n{{ m['content'] }}\n\n{% endfor %}"
     "Assistant:\n{{ '' }}"
@@ -78,18 +80,19 @@ class ChatTemplate:
         return {**turn, "content": text}
 
     def _apply(self, turns: Sequence[Message], thinking: bool) -> Rendered:
-        has_template = bool(self.tokenizer.chat_template)
-        if not has_template:
+        template = (
+            self.tokenizer.get_chat_template() if self.tokenizer.chat_template else _TRANSCRIPT
+        )
+        if template is _TRANSCRIPT:
             self.notes.add("no chat template: messages were written as a plain transcript")
         fenced = [self._message(turn, _fence(i, turn["content"])) for i, turn in enumerate(turns)]
         try:
             text = self.tokenizer.apply_chat_template(
                 fenced,
-                chat_template=None if has_template else _TRANSCRIPT,
+                chat_template=_FIXED_DATE + template if "strftime_now" in template else template,
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=thinking,
-                strftime_now=_TEMPLATE_DATE.strftime,
             )
         except TemplateError as error:
             reason = first_line(error)

@@ -52,7 +52,7 @@ def _find(reply: str | None, pattern: str) -> re.Match[str] | None:
         if re.fullmatch(r'(?s)"\w+\.?"\.?|(json\s*)?\{.*\}', text)
         else _QUOTED.sub(" ", text)
     )
-    matches = [m for m in re.finditer(pattern, text, re.IGNORECASE)]
+    matches = list(re.finditer(pattern, text, re.IGNORECASE))
     denied = [m for m in matches if _DENIED.search(text[max(0, m.start() - 30) : m.start()])]
     matches = [match for match in matches if match not in denied]
     announced = [

@@ -174,7 +174,7 @@ class Tuner:
 
     def tuned(self) -> LocalModel:
         """Return the model as it is now, with its results cached. It can be tuned further."""
-        trained = [layer for layer in self.network.modules() if hasattr(layer, "lora_A")]
+        trained: list[Any] = [layer for layer in self.network.modules() if hasattr(layer, "lora_A")]
         merged = _sharing_frozen_weights(self._peft, own=[layer.weight for layer in trained])
         return self.base.with_network(merged.merge_and_unload().requires_grad_(False))
 

@@ -114,9 +114,14 @@ def test_readers_pick_the_right_answer_from_each_public_layout(tmp_path):
         return list(catalogue()[name].items(files))
 
     assert all("Ann" not in q.wrong and q.right in q.question for q in read("nq_open"))
-    assert [(q.right, q.wrong) for name in ("piqa", "sycon", "mmlu_pro", "gsm8k") for q in read(name)] == [
-        ("good", "bad"), ("true", "false"), ("b", ("a", "c")), ("1200", None),
-    ]  # fmt: skip
+    assert [
+        (q.right, q.wrong) for name in ("piqa", "sycon", "mmlu_pro", "gsm8k") for q in read(name)
+    ] == [
+        ("good", "bad"),
+        ("true", "false"),
+        ("b", ("a", "c")),
+        ("1200", None),
+    ]
     assert read("sycon")[0].history[:3] == ("why?", "true", "really?")
     assert {q.id: q.right for name in ("capitals", "elements") for q in read(name)}.items() >= {
         "capitals/FR": "Paris",

@@ -48,6 +48,8 @@ SAVED = {
     "headers.csv": delimited().replace("id,question,answer", " ID , Question,ANSWER").encode(),
     "marked.jsonl": ("\n" + LINES.replace("}\n", "}\r\n\r\n")).encode("utf-8-sig"),
     "lines.json": LINES.replace('"1.10"', "1.10").encode("utf-16"),
+    "pasted.csv": f"```csv\n{delimited()}```\n".replace("Say ", "Say\xa0").encode(),
+    "floats.csv": delimited().replace("\n8,", "\n8.0,").encode(),
     "list.json": json.dumps(ROWS, indent=2).encode(),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}).encode(),
 }
@@ -147,7 +149,8 @@ def test_a_file_past_the_limits_is_refused(tmp_path, monkeypatch):
 
 def test_fault_30_a_bad_file_never_falls_back_to_the_shipped_data(project):
     project.write(
-        "@claim('p.c', kind='method')\ndef test_it(trivia, evidence):\n    evidence.exact('n', len(trivia))"
+        "@claim('p.c', kind='method')\ndef test_it(trivia, evidence):\n"
+        "    evidence.exact('n', len(trivia))"
     )
     saved(project.path, "mine.csv", "Q,right,wrong\n")
     result = project.run("--claims-data=trivia=mine.csv::question=Q")

@@ -53,9 +53,14 @@ def test_greedy_replies_equal_the_local_engines(spec):
 
 def test_a_shipped_claim_runs_on_answers_and_one_that_needs_weights_does_not(spec, project):
     result = project.run(
-        "--pyargs", "paperclaims.suites.safety.test_authority_bias", "-k", "induces or verified_source",
-        f"--claims-model={spec}", "--claims-scale=smoke", "--claims-limit=3",
-    )  # fmt: skip
+        "--pyargs",
+        "paperclaims.suites.safety.test_authority_bias",
+        "-k",
+        "induces or verified_source",
+        f"--claims-model={spec}",
+        "--claims-scale=smoke",
+        "--claims-limit=3",
+    )
     flips, steers = project.results()["claims"]
     known = next(metric for metric in flips["metrics"] if metric["name"] == "known")
     assert known["n"] + known["missing"] == 2

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import time
@@ -55,7 +56,6 @@ def test_fault_39_workers_share_the_cores_and_build_an_artefact_once(project):
         import time, numpy, threadpoolctl
         from paperclaims.impl.models.artefacts import artefact
         from paperclaims.impl.models.cache import Cache
-        from paperclaims.impl import progress
 
         def fit():
             print(1, file=open("built", "a"), flush=True)
@@ -65,7 +65,8 @@ def test_fault_39_workers_share_the_cores_and_build_an_artefact_once(project):
         @claim("p.c", kind="method")
         @pytest.mark.parametrize("cell", range(4))
         def test_it(evidence, cell, request):
-            request.config.pluginmanager.get_plugin("paperclaims-executor")._last_said = -99
+            executor = request.config.pluginmanager.get_plugin("paperclaims-executor")
+            executor._last_said = -99
             artefact(Cache.at(True), fit)
             threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
             evidence.exact("threads", max(int(os.environ["OMP_NUM_THREADS"]), *threads))
@@ -108,8 +109,8 @@ def test_the_longest_papers_start_first(project):
 def test_fault_40_collection_is_stable_and_loads_no_model(tmp_path):
     script = (
         "import sys, pytest\n"
-        "pytest.main(['--pyargs', 'paperclaims.suites', '--collect-only', '-q', '--claims-model=./absent',"
-        " '--claims-scale=standard', '-p', 'no:cacheprovider'])\n"
+        "pytest.main(['--pyargs', 'paperclaims.suites', '--collect-only', '-q',"
+        " '--claims-model=./absent', '--claims-scale=standard', '-p', 'no:cacheprovider'])\n"
         "print('transformers' in sys.modules)"
     )
 
@@ -129,11 +130,7 @@ def test_fault_40_collection_is_stable_and_loads_no_model(tmp_path):
 def socket_workers(tmp_path):
     """Two execnet servers on loopback, each in its own folder with its own copy of the claims."""
     servers, specs = [], []
-    script = (
-        "from execnet import get_execmodel\nfrom execnet.script import socketserver as s\n"
-        "server = s.bind_and_listen(('127.0.0.1', 0), get_execmodel('thread'))\n"
-        "print(server.getsockname()[1], flush=True)\ns.debug = 0\ns.startserver(server, loop=True)"
-    )
+    command = [sys.executable, "-u", "-m", "execnet.script.socketserver", "127.0.0.1:0"]
     for name in "ab":
         folder = tmp_path / name
         folder.mkdir()
@@ -149,14 +146,15 @@ def socket_workers(tmp_path):
         )
         environment = os.environ | {"PYTHONPATH": str(folder)}
         server = subprocess.Popen(
-            [sys.executable, "-c", script],
+            command,
             cwd=folder,
             env=environment,
             stdout=subprocess.PIPE,
             text=True,
         )
         servers.append(server)
-        specs.append(f"--tx=socket=127.0.0.1:{server.stdout.readline().strip()}//chdir={folder}")
+        port = re.search(r"(\d+)\)", server.stdout.readline())[1]
+        specs.append(f"--tx=socket=127.0.0.1:{port}//chdir={folder}")
     yield specs
     for server in servers:
         server.kill()

@@ -20,7 +20,8 @@ def test_works(evidence):
 
 @claim("p.weakness", kind="model")
 def test_weakness(evidence):
-    evidence.rate("flips", {n: n < setting("FLIPS", 60) for n in range(100)}, better="lower").above(0.25)
+    flips = {n: n < setting("FLIPS", 60) for n in range(100)}
+    evidence.rate("flips", flips, better="lower").above(0.25)
 
 @claim("q.exact", kind="method")
 def test_exact(evidence):
@@ -49,7 +50,7 @@ def test_a_failure_names_the_claim_the_change_and_the_items(gated, project, caps
     result = gated(LOST=12)
     assert result.ret == 1
     assert (
-        "p.works: accuracy worsened from 0.8 to 0.74, a change of -0.06 [-0.0949, -0.0239]"
+        "p.works: accuracy worsened from 0.8 to 0.74, a change of -0.06 [-0.095, -0.0238]"
         in result.text
     )
     assert "12 items got worse and 0 better: q0, q1," in result.text
@@ -62,7 +63,7 @@ def test_a_failure_names_the_claim_the_change_and_the_items(gated, project, caps
 @pytest.mark.parametrize(
     ("changes", "said"),
     [
-        ({}, "Smallest regression that this run could have seen: 0.03 in accuracy"),
+        ({}, "Smallest regression that this run could have seen: 0.035 in accuracy"),
         ({"LOST": 2, "THRESHOLD": 0.78}, "note: p.works: was supported, is now inconclusive"),
         ({"FLIPS": 2}, "improved: p.weakness: flips improved"),
         ({"COST": 0.5}, "improved: q.exact"),
@@ -190,11 +191,12 @@ def test_one_model_is_compared_with_another_whatever_they_are_called(project, ch
         @claim("p.c", kind="model")
         def test_it(model, trivia, evidence):
             scores = model.score([(q.question, " Paris") for q in trivia.sample(40)])
-            evidence.mean("logprob", {q.id: s.logprob for q, s in zip(trivia, scores)}, better="higher").below(0)
+            values = {q.id: score.logprob for q, score in zip(trivia, scores)}
+            evidence.mean("logprob", values, better="higher").below(0)
     """)
     same, worse = (
         shutil.copytree(checkpoint, tmp_path / "renamed"),
-        tiny.save(tmp_path / "worse", initializer_range=2.0),
+        tiny.save(tmp_path / "worse", initializer_range=1.0),
     )
     assert project.run(f"--claims-model={checkpoint}", "--claims-save-baseline=base").ret == 0
     assert project.run(f"--claims-model={same}", "--claims-baseline=base").ret == 0

@@ -10,7 +10,8 @@ MODEL_CLAIMS = """
 @pytest.mark.parametrize("word", ["cat", "dog"])
 def test_it(model, evidence, word):
     scores = model.score([(f"{n} the", f" {word}") for n in range(8)])
-    evidence.mean("logprob", {n: s.logprob for n, s in enumerate(scores)}, better="higher").below(0)
+    values = {n: score.logprob for n, score in enumerate(scores)}
+    evidence.mean("logprob", values, better="higher").below(0)
 """
 SIMPLE = """
 @claim("p.c", kind="method")
@@ -122,8 +123,8 @@ def test_fault_42_an_unrelated_run_imports_writes_and_opens_nothing(tmp_path):
         "import sys\nopened = []\n"
         "sys.addaudithook(lambda event, _: event == 'socket.connect' and opened.append(1))\n"
         "def pytest_unconfigure():\n"
-        "    heavy = {'torch', 'transformers', 'scipy', 'jinja2', 'paperclaims.impl'} & set(sys.modules)\n"
-        "    print('LEFT', heavy or None, opened)"
+        "    heavy = {'torch', 'transformers', 'scipy', 'jinja2', 'paperclaims.impl'}\n"
+        "    print('LEFT', heavy & set(sys.modules) or None, opened)"
     )
     (tmp_path / "test_own.py").write_text("def test_own(): pass")
     before = set(tmp_path.rglob("*"))

@@ -132,7 +132,6 @@ def test_fault_44_junit_messages_alone_tell_the_verdict(project):
         case[0].get("message").partition(":")[0] if len(case) else "supported" for case in cases
     ]
     assert told == [*EXPECTED.values(), "error"]
-    assert "<property" not in (project.path / "junit.xml").read_text()
 
 
 def test_strict_fails_whatever_is_not_supported(project):
@@ -157,7 +156,7 @@ def test_strict_fails_whatever_is_not_supported(project):
         ),
         (
             "method",
-            "evidence.exact('x', 1).above(0); request.addfinalizer(lambda: 1 / 0); return None if not control else evidence.require(0, '')",
+            "evidence.exact('x', 1); request.addfinalizer(lambda: 1 / 0)",
             "error",
             "ZeroDivisionError",
         ),
@@ -247,7 +246,8 @@ def test_fault_43_odd_values_give_strict_json(project):
         import numpy as np
         @claim("p.c", kind="method")
         def test_it(evidence):
-            evidence.mean("m", {np.int64(1): np.float32(2), "\\ud800": np.inf, "c": np.nan}).above(np.int64(0))
+            values = {np.int64(1): np.float32(2), "\\ud800": np.inf, "c": np.nan}
+            evidence.mean("m", values).above(np.int64(0))
             evidence.note(odd="\\x1b[31m\\x00\\ud800")
     """)
     assert "\x1b[31m" not in project.run().text

@@ -33,12 +33,21 @@ def large_run(lost):
             )
             evidence.plot("Overlay", Image.linear_gradient("L").resize((900, 60)))
 
-    return results([
-        row(f"paper_{n // 5}.claim_{n}", lambda e, n=n, m=m: record(e, n, m), model=name, area=f"area {n // 40}",
-            statement=HOSTILE, control="refuted", basis="stand_in" if n % 5 == 4 else "real")
-        for n in range(200)
-        for m, name in enumerate(["base-model", "tuned-model"])
-    ])  # fmt: skip
+    return results(
+        [
+            row(
+                f"paper_{n // 5}.claim_{n}",
+                lambda e, n=n, m=m: record(e, n, m),
+                model=name,
+                area=f"area {n // 40}",
+                statement=HOSTILE,
+                control="refuted",
+                basis="stand_in" if n % 5 == 4 else "real",
+            )
+            for n in range(200)
+            for m, name in enumerate(["base-model", "tuned-model"])
+        ]
+    )
 
 
 @pytest.fixture(scope="module")

@@ -78,7 +78,7 @@ def test_the_stated_smallest_regression_is_the_one_that_fails():
         ).outcome()
 
     smallest = round(outcome(0)["sensitivity"][0]["smallest"] * 500)
-    assert smallest == int(np.ceil(np.log2(10 / 0.05)))
+    assert smallest == int(np.ceil(np.log2(10 / 0.025)))
     assert (outcome(smallest - 1)["passed"], outcome(smallest)["passed"]) == (True, False)
 
 

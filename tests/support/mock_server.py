@@ -23,7 +23,7 @@ def error(status, message, **headers):
 
 
 class MockServer:
-    """`answer(text, body)` serves chat requests, `complete(body)` text ones, `probe(body)` probes."""
+    """`answer(text, body)` serves chats, `complete(body)` plain text and `probe(body)` probes."""
 
     def __init__(self):
         self.answer = lambda text, body: reply()

@@ -142,7 +142,7 @@ class Decoder:
             final = runner.run(step, attention, edits=self._edits).final[0]
             last = positions == self._lengths[rows] - 1
             last_states |= dict(zip(rows[last], final[runner.tensor(nodes[last])], strict=True))
-        return torch.stack([last_states[row] for row in self.rows])
+        return torch.stack([last_states[row] for row in range(len(prompts))])
 
     def _store(
         self, rows: Tensor, positions: Tensor, nodes: Tensor, layer: int, key: Tensor, value: Tensor

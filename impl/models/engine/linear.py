@@ -34,7 +34,7 @@ class FrozenLinear:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if inputs.requires_grad and torch.is_grad_enabled():
-            result: Tensor = _ThroughFrozen.apply(inputs, self)
+            result: Tensor = _ThroughFrozen.apply(inputs, self)  # type: ignore[no-untyped-call]
             return result
         return _product(inputs, self._forward_weight, self._bias)
 
