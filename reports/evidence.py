@@ -85,6 +85,7 @@ class Evidence:
         self.basis: Basis | None = None
         self.doubts: list[str] = []
         self._groups = groups or {}
+        self._so_far: dict[str, list[dict[Any, Any]]] | None = None
 
     def rate(
         self,
@@ -242,7 +243,17 @@ class Evidence:
         """Attach a matplotlib figure, a Pillow image, or the bytes of a PNG."""
         self.plots.append(plots.picture(name, picture))
 
+    def pool_examples(self) -> None:
+        """Let a metric be recorded again, adding its items, as each Hypothesis example does."""
+        self._so_far = {}
+
     def _sample(self, name: str, clusters: Values | None, *columns: Values) -> Sample:
+        if self._so_far is not None:
+            pooled = self._so_far.setdefault(name, [{} for _ in range(len(columns) + 1)])
+            for earlier, values in zip(pooled, (clusters or {}, *columns), strict=True):
+                earlier.update(with_text_ids(name, values))
+            clusters, columns = pooled[0] or None, tuple(pooled[1:])
+            self.metrics.pop(name, None)
         if clusters is None:
             return Sample(name, list(columns), self._groups)
         groups = {item: str(group) for item, group in with_text_ids(name, clusters).items()}

@@ -77,6 +77,7 @@ class Trial:
         from hypothesis import seed
 
         seed(self._seed)(getattr(test, "__func__", test))
+        self.evidence.pool_examples()
         inner = test.hypothesis.inner_test
 
         def cases() -> int:

@@ -185,6 +185,20 @@ def test_a_hypothesis_counterexample_is_red_and_shown(project):
     assert "x=17" in project.rows()["p.c"]["reason"]
 
 
+def test_a_metric_pools_the_examples_of_a_property(project):
+    project.write("""
+        from hypothesis import given, strategies as st
+        @claim("p.c", kind="method")
+        @given(x=st.integers())
+        def test_it(evidence, control, x):
+            evidence.rate("r", {x: not control}).above(0.9)
+    """)
+    project.run()
+    row = project.rows()["p.c"]
+    assert (row["verdict"], row["control"]) == ("supported", "refuted")
+    assert max(metric["n"] for metric in row["metrics"] if metric["name"] == "r") > 50
+
+
 @pytest.mark.parametrize(
     "body",
     [
