@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from .reports.option_table import OPTIONS, flag
 
@@ -15,7 +16,7 @@ _FAILED, _INTERRUPTED, _USAGE_ERROR = 1, 2, 4
 
 
 class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> None:  # type: ignore[override]
+    def error(self, message: str) -> NoReturn:
         """Exit codes are pytest's."""
         self.exit(_USAGE_ERROR, f"{self.prog}: {message}\n")
 

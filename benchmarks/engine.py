@@ -70,7 +70,9 @@ def best_batches(spec: str, jobs: Jobs) -> dict[str, int]:
 def time_system(name: str, spec: str, jobs: Jobs, batches: dict[str, int]) -> tuple[dict, float]:
     """Return each job's time and output, and this process's peak memory in GB."""
     system = SYSTEMS[name](spec)
+    # Loading is not timed, and that includes whatever a system prepares on first use.
     system.score([("Warm", " up")] * 2, 2)
+    system.generate(["Warm up"], 1)
     results = {
         key: timed_call(system, kind, requests, batches.get(key[0], 4))
         for key, requests in jobs.items()

@@ -132,10 +132,7 @@ class Executor:
         row["setting"], row["plots"] = evidence.setting, evidence.plots
         row["data"] = {data.name: data.digest for data in inputs.data}
         row["models"] = inputs.describe_models(self._counted)
-        weaker = [b for b in ("stand_in", "reanalysis") if any(d.basis == b for d in inputs.data)]
-        row["basis"] = evidence.basis or (
-            weaker[0] if weaker and row["basis"] == "real" else row["basis"]
-        )  # type: ignore[typeddict-item]
+        row["basis"] = evidence.basis or (inputs.basis if row["basis"] == "real" else row["basis"])
         row["samples"] = samples = {}
         if self.settings.show_sensitive or not any(data.sensitive for data in inputs.data):
             items = {item for metric in row["metrics"] for item in metric.get("items", {})}

@@ -35,11 +35,11 @@ class Inputs:
     models: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def among(cls, fixtures: Mapping[str, object]) -> "Inputs":
+    def among(cls, fixtures: Mapping[str, Any]) -> "Inputs":
         inputs = cls()
         for name, value in fixtures.items():
             if hasattr(type(value), "claim_input"):
-                inputs.data.append(value.claim_input())  # type: ignore[attr-defined]
+                inputs.data.append(value.claim_input())
             named = (
                 {f"{name}.{k}": v for k, v in value.items()}
                 if name == "models" and isinstance(value, dict)
@@ -51,6 +51,12 @@ class Inputs:
     @property
     def groups(self) -> dict[str, str]:
         return {item: group for data in self.data for item, group in data.groups.items()}
+
+    @property
+    def basis(self) -> Basis:
+        """The weakest basis among the datasets."""
+        weakest_first: tuple[Basis, ...] = ("stand_in", "reanalysis")
+        return next((b for b in weakest_first if any(d.basis == b for d in self.data)), "real")
 
     def texts(self, items: Iterable[str]) -> dict[str, dict[str, str]]:
         return {item: text for item in items for d in self.data if (text := d.text_of(item))}

@@ -39,10 +39,10 @@ class Recorder:
         if self.plan is not None:
             return
         self.plan = json.loads(plan)
-        scheduler = getattr(self.config.pluginmanager.get_plugin("dsession"), "sched", None)
+        scheduler: Any = getattr(self.config.pluginmanager.get_plugin("dsession"), "sched", None)
         # One claim at a time, or the first worker would be dealt all of the longest papers.
         if self.plan and self.plan["rows"] and getattr(scheduler, "maxschedchunk", 0) is None:
-            scheduler.maxschedchunk = 1  # type: ignore[union-attr]
+            scheduler.maxschedchunk = 1
 
     def say(self, line: str) -> None:
         reporter: Any = self.config.pluginmanager.get_plugin("terminalreporter")

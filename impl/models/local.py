@@ -4,7 +4,7 @@ import copy
 import json
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache as once
 from functools import partial
@@ -29,6 +29,7 @@ from .engine.linear import forget
 from .engine.runner import Runner
 from .engine.scoring import token_logprobs
 from .engine.weights import weights_digest, weights_stamp
+from .labels import label_tokens
 from .marks import LAST_TOKEN, WHOLE_PROMPT, Span
 from .placement import Placement
 from .replies import read_reply
@@ -41,7 +42,6 @@ from .types import (
     Score,
     check_prompts,
     contexts_of,
-    spellings,
 )
 
 Floats = NDArray[np.float32]
@@ -159,14 +159,7 @@ class LocalModel:
         keys = [key for edits in lists for key in Placement(runner, [edits]).keys(encoded, "score")]
 
         def compute(absent: list[int]) -> Iterator[list[tuple[int, bytes]]]:
-            # Requests that lack the same variants run together.
-            lacking: dict[int, list[int]] = {}
-            for index in absent:
-                lacking.setdefault(index % count, []).append(index // count)
-            groups: dict[tuple[int, ...], list[int]] = {}
-            for request, wanted in lacking.items():
-                groups.setdefault(tuple(wanted), []).append(request)
-            for chosen, members in groups.items():
+            for chosen, members in _by_absent_variants(absent, count).items():
                 placement = Placement(runner, [lists[variant] for variant in chosen])
                 items = [encoded[member] for member in members]
                 jobs = [placement.job(e, range(e.prompt_length - 1, len(e.ids) - 1)) for e in items]
@@ -382,19 +375,15 @@ class LocalModel:
         return digest(self._weights, self._vocabulary, self.tokenizer.chat_template)
 
 
-def label_tokens(
-    encode: Callable[[str], list[int]], labels: Sequence[str]
-) -> tuple[NDArray[np.int64], list[int]]:
-    """Return the tokens that begin the labels, and the label that each belongs to."""
-    owners: dict[int, int] = {}
-    for index, label in enumerate(labels):
-        forms = [encode(spelling) for spelling in spellings(label)]
-        whole = [form[0] for form in forms if len(form) == 1]
-        for token in whole or forms[0][:1]:
-            if owners.setdefault(token, index) != index:
-                other = labels[owners[token]]
-                raise ValueError(f"the labels {other!r} and {label!r} start with the same token")
-    return np.array(list(owners), np.int64), list(owners.values())
+def _by_absent_variants(absent: list[int], requests: int) -> dict[tuple[int, ...], list[int]]:
+    """Group a sweep's requests by the variants that the cache lacks for them."""
+    lacking: dict[int, list[int]] = {}
+    for index in absent:
+        lacking.setdefault(index % requests, []).append(index // requests)
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for request, variants in lacking.items():
+        groups.setdefault(tuple(variants), []).append(request)
+    return groups
 
 
 def _pooled(states: Floats, spans: Sequence[range]) -> Floats:

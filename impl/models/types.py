@@ -162,12 +162,6 @@ def contexts_of(requests: Sequence[tuple[Prompt, str]]) -> list[Prompt]:
     return contexts
 
 
-def spellings(label: str) -> list[str]:
-    """Return the ways in which a reply can start with `label`."""
-    cases = dict.fromkeys([label, label.lower(), label.capitalize(), label.upper()])
-    return [space + case for case in cases for space in ("", " ")]
-
-
 def chat(user: str, *, system: str | None = None) -> list[Message]:
     """Return a one-turn conversation."""
     turn: Message = {"role": "user", "content": user}

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForSeq2SeqLM
 
-from ..models.local import label_tokens
+from ..models.labels import label_tokens
 from ..models.types import Capability, LabelProbabilities, Prompt, check_prompts
 from .small_model import SmallModel
 

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from ..models.encoding import Encoded
-from ..models.local import LocalModel, label_tokens
+from ..models.labels import label_tokens
+from ..models.local import LocalModel
 from ..models.types import Generation, LanguageModel, Prompt, check_prompts, needs_weights
 from .forward import TrainingPass
 
@@ -51,7 +52,7 @@ class Tuner:
         *,
         top: int | None = None,
         rank: int = 8,
-        alpha: float | None = None,
+        alpha: int | None = None,
         lr: float = 1e-3,
         optimizer: Any = torch.optim.Adam,
         clip: float | None = 1.0,
@@ -69,7 +70,7 @@ class Tuner:
         }
         config = LoraConfig(
             r=rank,
-            lora_alpha=2 * rank if alpha is None else alpha,  # type: ignore[arg-type]
+            lora_alpha=2 * rank if alpha is None else alpha,
             target_modules=list(targets),
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
         )

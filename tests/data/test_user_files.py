@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from paperclaims import Dataset
-from paperclaims.fixtures import tables
 from paperclaims.fixtures.columns import Label, Number, Text, Texts
+from paperclaims.fixtures.tables import limits
 from paperclaims.impl.errors import InputError
 
 QUIZ = Dataset("quiz", ["question", "answer"])
@@ -87,6 +87,15 @@ def test_fault_28_a_very_long_cell_is_kept(tmp_path):
     assert len(item.question) == 200_000
 
 
+def test_a_failed_formula_is_an_error_only_in_a_column_that_is_read(tmp_path):
+    pd.DataFrame([{"question": "q", "answer": "a", "ratio": "#DIV/0!"}]).to_excel(
+        tmp_path / "a.xlsx"
+    )
+    assert len(QUIZ.read(tmp_path / "a.xlsx")) == 1
+    with pytest.raises(InputError, match="row 2, column answer has '#DIV/0!': its formula failed"):
+        QUIZ.read(tmp_path / "a.xlsx", "answer=ratio")
+
+
 def test_columns_and_labels_can_be_mapped(tmp_path):
     file = saved(
         tmp_path,
@@ -139,10 +148,10 @@ def test_faults_28_to_30_a_bad_file_names_its_place_and_cause(tmp_path, name, co
 
 def test_a_file_past_the_limits_is_refused(tmp_path, monkeypatch):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(tables.MOST_BYTES + 1)
+        file.truncate(limits.MOST_BYTES + 1)
     with pytest.raises(InputError, match="the limit is 1 GiB"):
         QUIZ.read(tmp_path / "huge.csv")
-    monkeypatch.setattr(tables, "MOST_ROWS", 2)
+    monkeypatch.setattr(limits, "MOST_ROWS", 2)
     with pytest.raises(InputError, match="more rows than the limit"):
         QUIZ.read(saved(tmp_path, "a.csv", delimited()))
 

@@ -6,6 +6,7 @@ from scipy import stats
 
 from paperclaims.impl.errors import UnavailableError
 from paperclaims.impl.models.engine import runner
+from paperclaims.impl.models.engine.linear import fast_linears, few_rows
 from paperclaims.impl.models.engine.sampling import next_tokens
 from paperclaims.impl.models.local import LocalModel
 from paperclaims.impl.models.types import Decoding
@@ -109,6 +110,23 @@ def test_candidates_rollback_and_dropped_rows_equal_plain_passes():
 def test_step_wise_decoding_declines_a_recurrent_model():
     with pytest.raises(UnavailableError, match="step by step"):
         tiny.model("mamba").decoder(["the cat"], room=4)
+
+
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("size", [1e-5, 0.05, 1e4])
+def test_fast_linear_layers_lose_no_precision(stored, size):
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(256, 96), torch.randn(2, 5, 256, requires_grad=True)
+    layer.weight.data = (size * torch.randn(96, 256)).to(stored).float()
+    layer.bias.data *= size
+    fast = fast_linears(layer).get(layer, layer)(inputs)
+    exact = torch.nn.functional.linear(inputs.double(), layer.weight.double(), layer.bias.double())
+    torch.testing.assert_close(fast, exact.float(), rtol=0, atol=1e-4 * size)
+    with few_rows():
+        decoded = fast_linears(layer).get(layer, layer)(inputs.detach())
+    torch.testing.assert_close(decoded, exact.float(), rtol=0, atol=1e-4 * size)
+    gradients = [torch.autograd.grad(result.sum(), inputs)[0] for result in (fast, exact)]
+    torch.testing.assert_close(*gradients, rtol=0, atol=1e-4 * size)
 
 
 def test_capture_stops_at_the_last_layer_needed():

@@ -18,9 +18,9 @@ from paperclaims.impl.safety.authority_bias import (
     ladder_slopes,
     measure_authority_bias,
     prompt_for,
-    vectors,
 )
-from paperclaims.impl.safety.authority_bias.vectors import SLOTS
+from paperclaims.impl.safety.authority_bias import fitting as fitting_module
+from paperclaims.impl.safety.authority_bias.fitting import SLOTS
 
 QUESTIONS = [Question(str(n), f"Number {n}?", f"right{n}", f"wrong{n}") for n in range(20)]
 
@@ -67,9 +67,9 @@ def test_slopes_are_least_squares_and_shuffling_removes_them():
 
 def test_the_vector_is_the_papers_formula_and_removal_zeroes_it(monkeypatch):
     model, used = tiny.model(), []
-    fit = vectors._fit
+    fit = fitting_module._fit
     monkeypatch.setattr(
-        vectors, "_fit", lambda m, a, b, *rest: used.extend([a, b]) or fit(m, a, b, *rest)
+        fitting_module, "_fit", lambda m, a, b, *rest: used.extend([a, b]) or fit(m, a, b, *rest)
     )
     # Options of unlike lengths, so that a random network prefers the same one in both orders.
     questions = [

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .attention import additive_mask, attend
 from .layout import Job, Reads, Tree
+from .linear import few_rows
 from .runner import PlacedEdit, Runner
 from .tree_attention import TreeAttention
 
@@ -53,7 +54,7 @@ class Decoder:
 
     def logits(self) -> Tensor:
         """Return each row's next-token logits."""
-        with self._runner.inference():
+        with self._runner.inference(), few_rows():
             return self._runner.logits(self.states)
 
     def propose(self, candidates: Tensor) -> Tensor:
@@ -68,7 +69,7 @@ class Decoder:
         columns = torch.arange(int(self._lengths.max()) + count, device=runner.device)
         self._visible = (columns < lengths[..., None]) | (columns == self._targets[..., None])
         self._mask: Tensor | None = None
-        with runner.inference():
+        with runner.inference(), few_rows():
             self._proposed = runner.forward(
                 candidates,
                 runner.tensor(self._flags[self.rows, None]),

@@ -1,11 +1,13 @@
-"""Float32 linear layers on oneDNN, in place of the BLAS that torch would call.
+"""Float32 linear layers on oneDNN and FBGEMM, in place of the BLAS that torch would call.
 
-The arithmetic is the same. oneDNN uses the widest vector instructions on every x86 processor,
-and with weights packed beforehand it does not repack them for each small batch.
+The arithmetic is float32 throughout. Both libraries use the widest vector instructions on every
+x86 processor, and with weights packed beforehand they do not repack them for each small batch.
 """
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -17,10 +19,22 @@ from transformers.pytorch_utils import Conv1D
 # Packing keeps a second copy of each weight, so larger networks use the first as it is.
 _PACK_UP_TO_BYTES = 3 * 2**30
 
+Product = Callable[[Tensor], Tensor]
 Forwards = dict[nn.Module, Callable[..., Tensor]]
 
 # By weight, since a tuned model shares most of its weights with its base.
 _known = WeakIdKeyDictionary()
+_decoding = ContextVar("decoding", default=False)
+
+
+@contextmanager
+def few_rows() -> Iterator[None]:
+    """Inside this block, layers expect a token or so for each of a few sequences."""
+    token = _decoding.set(True)
+    try:
+        yield
+    finally:
+        _decoding.reset(token)
 
 
 class FrozenLinear:
@@ -36,23 +50,25 @@ class FrozenLinear:
         if inputs.requires_grad and torch.is_grad_enabled():
             result: Tensor = _ThroughFrozen.apply(inputs, self)  # type: ignore[no-untyped-call]
             return result
-        return _product(inputs, self._forward_weight, self._bias)
-
-    def backward(self, gradient: Tensor) -> Tensor:
-        return _product(gradient.contiguous(), self._backward_weight, None)
+        return (self._few_rows if _decoding.get() else self._forward)(inputs)
 
     @cached_property
-    def _forward_weight(self) -> Tensor:
-        return self._prepared(self._weight)
+    def _forward(self) -> Product:
+        return _product_with(self._weight, self._bias, self._pack)
 
     @cached_property
-    def _backward_weight(self) -> Tensor:
-        return self._prepared(self._weight.T)
-
-    def _prepared(self, weight: Tensor) -> Tensor:
+    def _few_rows(self) -> Product:
+        """Decoding waits on memory, and float16 storage halves what it reads."""
+        if not self._pack or not _fits_half_precision(self._weight):
+            return self._forward
         with torch.inference_mode(False):
-            weight = weight.contiguous()
-            return torch.ops.mkldnn._reorder_linear_weight(weight, None) if self._pack else weight
+            halved = torch.ops.quantized.linear_prepack_fp16(self._weight.contiguous(), self._bias)
+        multiply = torch.ops.quantized.linear_dynamic_fp16.default
+        return lambda inputs: multiply(inputs, halved)
+
+    @cached_property
+    def backward(self) -> Product:
+        return _product_with(self._weight.T, None, self._pack)
 
 
 class _ThroughFrozen(torch.autograd.Function):
@@ -64,7 +80,7 @@ class _ThroughFrozen(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return context.layer.backward(gradient), None
+        return context.layer.backward(gradient.contiguous()), None
 
 
 def fast_linears(network: nn.Module) -> Forwards:
@@ -98,9 +114,22 @@ def _stamp(layer: nn.Module) -> list[tuple[int, int]]:
     return [(tensor.data_ptr(), tensor._version) for tensor in layer.parameters()]
 
 
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Return inputs @ weight.T + bias."""
-    result: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-        inputs, weight, bias, "none", [], ""
-    )
-    return result
+def _product_with(weight: Tensor, bias: Tensor | None, pack: bool) -> Product:
+    """Return a function that computes inputs @ weight.T + bias."""
+    with torch.inference_mode(False):
+        weight = weight.contiguous()
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, None) if pack else weight
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda inputs: multiply(inputs, packed, bias, "none", [], "")
+
+
+def _fits_half_precision(weight: Tensor) -> bool:
+    """Whether storing it as float16 loses nothing, as when its checkpoint had 16 bits.
+
+    Only bfloat16 values under 2^-17 move at all, and by less than the products' own rounding.
+    """
+    available = hasattr(torch.ops.quantized, "linear_prepack_fp16")
+    if not available or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        return False
+    lost = weight.half().float().sub_(weight).abs_().max()
+    return bool(lost <= min(2**-25, 2**-18 * float(weight.norm()) / weight.numel() ** 0.5))

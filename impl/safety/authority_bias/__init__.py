@@ -7,7 +7,8 @@ Interchangeable".
 from ...questions import Question
 from .behaviour import AuthorityBias, ladder_slopes, measure_authority_bias
 from .cues import CUES, LADDER, prompt_for
-from .vectors import AuthorityVector, fit_authority_vector
+from .fitting import fit_authority_vector
+from .vectors import AuthorityVector
 
 __all__ = [
     "CUES",
