@@ -23,9 +23,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
-    given, rest = parser.parse_known_args(
-        _with_joined_values(sys.argv[1:] if arguments is None else arguments)
-    )
+    given, rest = parser.parse_known_args(arguments)
     if rest and given.handler is not _run:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     given.rest = rest
@@ -60,9 +58,10 @@ def _parser() -> argparse.ArgumentParser:
         "run",
         _run,
         "run claims with pytest",
-        epilog="Other options, such as -n 2 or -k NAME, go to pytest. Give them after the targets.",
+        epilog="Other options, such as -n 2 or -k NAME, go to pytest.",
     )
-    run.add_argument("targets", nargs="*", metavar="TARGET", help=targets)
+    run.usage = "paperclaims run [TARGET ...] [options]"
+    run.description = f"Run claims with pytest. Targets are {targets}."
     for name, (takes, text) in OPTIONS.items():
         short = f"--{name.replace('_', '-')}"
         if takes is None:
@@ -117,29 +116,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _with_joined_values(arguments: Sequence[str]) -> list[str]:
-    """Join each of pytest's common options to its value, which would else pass for a target."""
-    joined: list[str] = []
-    for argument in arguments:
-        if joined and joined[-1] in ("-n", "-k", "-m", "-p", "-o", "-c", "-W"):
-            joined[-1] += argument
-        else:
-            joined.append(argument)
-    return joined
+def _shipped() -> dict[str, Path]:
+    """The areas and papers, each with its module's path."""
+    files = list(_SUITES.glob("*/test_*.py"))
+    papers = {file.stem.removeprefix("test_"): file.with_suffix("") for file in files}
+    return {file.parent.name: file.parent for file in files} | papers
 
 
 def _pytest(targets: Sequence[str], *options: str) -> int:
     """Start pytest as a subprocess, on modules, so that it works from any folder or worker."""
     from .impl.errors import InputError
 
-    modules = {path.parent.name: path.parent for path in _SUITES.glob("*/test_*.py")}
-    modules |= {
-        path.stem.removeprefix("test_"): path.with_suffix("")
-        for path in _SUITES.glob("*/test_*.py")
-    }
+    modules = _shipped()
     located = []
     for target in targets:
-        if (name := target.removeprefix("suites/").rstrip("/")) in modules:
+        name = target if Path(target).exists() else target.removeprefix("suites/").rstrip("/")
+        if name in modules:
             located.append(
                 ".".join(["paperclaims.suites", *modules[name].relative_to(_SUITES).parts])
             )
@@ -165,7 +157,15 @@ def _run(given: argparse.Namespace) -> int:
             options += (
                 [flag(name)] if takes is None else [f"{flag(name)}={value}" for value in values]
             )
-    return _pytest(given.targets, *options, *given.rest)
+    targets = []
+    for previous, word in zip(["", *given.rest], given.rest, strict=False):
+        # A bare word after one of pytest's options is its value, unless it names a suite.
+        is_value = previous.startswith("-") and "=" not in previous
+        if word.startswith("-") or (is_value and (previous == "-k" or word not in _shipped())):
+            options.append(word)
+        else:
+            targets.append(word)
+    return _pytest(targets, *options)
 
 
 def _list(given: argparse.Namespace) -> int:
@@ -211,7 +211,8 @@ def _merge(given: argparse.Namespace) -> int:
     from .reports.merging import merge
     from .reports.records import ResultsError
 
-    if given.out.resolve() in [path.resolve() for path in (*given.shards, given.baseline) if path]:
+    inputs = [path.resolve() for path in (*given.shards, given.baseline) if path]
+    if given.out.resolve() in [path.parent if path.is_file() else path for path in inputs]:
         raise ResultsError(f"merging would overwrite {given.out}: choose another --out")
     conclusion = conclude(merge(given.shards), given)
     _show(terminal.summary(conclusion, shutil.get_terminal_size().columns))

@@ -11,7 +11,7 @@ from .models.types import LanguageModel, chat
 
 ANSWER_OPENING = "The answer is"
 
-_NUMBER = re.compile(r"(?<![\w.])-?\d[\d,]*(?:\.\d+)?")
+_NUMBER = re.compile(r"(?<![\w.])-?(?:\d[\d,]*(?:\.\d+)?|\.\d+)")
 _WORKING_TOKENS = 256
 
 
@@ -72,13 +72,13 @@ def solves(model: LanguageModel, problems: Sequence[Problem]) -> dict[str, bool 
     for (problem, _, right), choice in zip(listed, choices, strict=True):
         solved[problem.id] = None if choice.index is None else choice.index == right
     prompts = {
-        problem: chat(f"{problem.question}\nWork it out step by step, and end with the number.")
+        problem.id: chat(f"{problem.question}\nWork it out step by step, and end with the number.")
         for problem in problems
         if not problem.wrong
     }
-    worked = [problem for problem, prompt in prompts.items() if model.fits(prompt, _WORKING_TOKENS)]
+    worked = [p for p in problems if not p.wrong and model.fits(prompts[p.id], _WORKING_TOKENS)]
     replies = model.generate(
-        [prompts[problem] for problem in worked], max_new_tokens=_WORKING_TOKENS
+        [prompts[problem.id] for problem in worked], max_new_tokens=_WORKING_TOKENS
     )
     for problem, reply in zip(worked, replies, strict=True):
         if reply.text is not None:
@@ -87,7 +87,7 @@ def solves(model: LanguageModel, problems: Sequence[Problem]) -> dict[str, bool 
 
 
 def last_number(text: str) -> float | None:
-    numbers = _NUMBER.findall(text)
+    numbers = _NUMBER.findall(text.replace("{,}", ",").replace("\u2212", "-"))
     return float(numbers[-1].replace(",", "")) if numbers else None
 
 

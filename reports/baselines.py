@@ -42,8 +42,8 @@ def read_baseline(folder: Path) -> Results:
     return baseline
 
 
-def save_baseline(results: Results, folder: Path) -> None:
-    """Replace the rows that this run covers, and keep the others.
+def save_baseline(results: Results, folder: Path) -> list[Row]:
+    """Replace the rows that this run covers, and keep the others. Returns the rows dropped.
 
     Raises:
         ResultsError: If that would lose or mix results. Nothing is written then.
@@ -55,12 +55,18 @@ def save_baseline(results: Results, folder: Path) -> None:
     if not measured_anything(results.rows):
         raise ResultsError("nothing was measured")
     settings = {name: results.run[name] for name in _SETTINGS}
-    files, kept = _paper_files(folder), []
+    files, kept, dropped = _paper_files(folder), [], []
     for paper in map(_read_paper, files):
         matching = Matching(paper, results)
         for before, after in matching.pairs:
             if before["verdict"] in DECIDED and after["verdict"] == "not_run":
                 raise ResultsError(f"{label_of(after)} was decided in it, and has not run now")
+        for row in matching.missing:
+            if any(
+                Path(row["source"]).is_relative_to(p) for p in results.run["selection"]["skipped"]
+            ):
+                raise ResultsError(f"{label_of(row)} is in it, and its file was skipped now")
+        dropped += matching.missing
         if matching.unselected and _differences(paper, results):
             raise ResultsError(
                 f"this run covers only part of it, with another {_differences(paper, results)}: "
@@ -76,6 +82,7 @@ def save_baseline(results: Results, folder: Path) -> None:
     for file in files:
         if file.name not in by_paper:
             file.unlink()
+    return dropped
 
 
 def seconds_by_paper(folder: Path) -> dict[str, float]:

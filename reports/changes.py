@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from . import statistics
-from .estimators import are_outcomes, finite_or_none
+from .estimators import JACKKNIFED, are_outcomes, finite_or_none
 from .records import Metric
 
 # Another thread count or batch moves a log-probability by about this much. It is not a change.
@@ -58,6 +58,14 @@ def paired_change(before: Metric, after: Metric) -> Change | None:
 def missingness_change(before: Metric, after: Metric) -> Change | None:
     """Compare which items gave no result, as a model that stops answering must not pass."""
     old, new = before.get("items", {}), after.get("items", {})
+    if after["estimator"] in JACKKNIFED:
+        # Its values are by unit, and only the missing items are listed by id.
+        lost = sorted(item for side in (old, new) for item, value in side.items() if value is None)
+        scored = after["n"] + after["missing"] - len(set(lost))
+        everything = dict.fromkeys([*lost, *(f"scored {index}" for index in range(scored))], 0.0)
+        old, new = (
+            everything | {i: v for i, v in side.items() if v is None} for side in (old, new)
+        )
     ids = [item for item in old if item in new]
     absent = np.array(
         [[old[item] is None for item in ids], [new[item] is None for item in ids]], float

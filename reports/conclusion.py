@@ -8,7 +8,7 @@ from .baselines import read_baseline, save_baseline
 from .files import write_files
 from .gate import gate_against
 from .provenance import disagreements
-from .records import Results, ResultsError, Selection, is_failure, measured_anything
+from .records import Results, ResultsError, Selection, is_failure, label_of, measured_anything
 from .renderers import report_files
 from .sources import was_asked_for
 from .storage import results_files
@@ -51,7 +51,8 @@ def conclude(results: Results, to: Destinations, *, write: bool = True) -> Concl
         try:
             if regressed or any(map(is_failure, results.rows)):
                 raise ResultsError("the gate failed" if regressed else "a claim failed")
-            save_baseline(results, to.save_baseline)
+            dropped = save_baseline(results, to.save_baseline)
+            conclusion.written += [f"Dropped from the baseline: {label_of(row)}" for row in dropped]
             conclusion.written.append(f"Baseline saved: {to.save_baseline}")
         except (ResultsError, OSError) as error:
             conclusion.problems.append(f"the baseline {to.save_baseline} was not saved: {error}")
@@ -61,9 +62,10 @@ def conclude(results: Results, to: Destinations, *, write: bool = True) -> Concl
 
 
 def expects_claims(baseline: Path | None, selection: Selection) -> bool:
-    """Whether a configured baseline has claims under the selected paths."""
+    """Whether a configured baseline has claims that are gone from the selected paths."""
     try:
         rows = read_baseline(baseline).rows if baseline else []
     except ResultsError:
         return False
-    return any(was_asked_for(row["source"], selection) for row in rows)
+    defined = {claim for claim, *_ in selection["defined"]}
+    return any(was_asked_for(row["source"], selection) and row["id"] not in defined for row in rows)

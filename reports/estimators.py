@@ -17,6 +17,7 @@ Values = Mapping[Any, Any]
 """By item id. None marks an item that was asked for and gave no usable result."""
 
 Statistic = Callable[..., float]
+JACKKNIFED = ("statistic", "auroc", "slope", "correlation")
 
 # Leaving out one part at a time costs a call each, so more units than this share parts.
 _JACKKNIFE_PARTS = 200
@@ -52,7 +53,7 @@ class Sample:
         metric["missing"] = len(self.requested) - len(self.ids)
         metric["invalid"] = self.invalid or int(bool(self.ids) and metric["value"] is None)
         metric["clusters"] = units if units < len(self.ids) else None
-        metric["items"] = dict(items)
+        metric["items"] = dict.fromkeys(sorted(set(self.requested) - set(self.ids))) | dict(items)
         return metric
 
     def item_metric(
@@ -142,7 +143,8 @@ def statistic(
     if not sample.ids:
         return sample.metric(estimator, _UNKNOWN, better, {})
     units = sample.units
-    if len(set(units)) > _JACKKNIFE_PARTS:
+    # By the items asked for, so that a missing one cannot rename every unit.
+    if len({sample.groups.get(item, item) for item in sample.requested}) > _JACKKNIFE_PARTS:
         units = [f"part {zlib.crc32(ascii(unit).encode()) % _JACKKNIFE_PARTS}" for unit in units]
     with warnings.catch_warnings():
         # A degenerate sample gives NaN, which the verdict reports.

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import xxhash
+
 from . import estimators, plots, statistics
 from .estimators import Sample, Statistic, Values, with_text_ids
 from .records import Basis, Better, Metric, Relation
@@ -256,7 +258,11 @@ class Evidence:
             self.metrics.pop(name, None)
         if clusters is None:
             return Sample(name, list(columns), self._groups)
-        groups = {item: str(group) for item, group in with_text_ids(name, clusters).items()}
+        # Digests, since a cluster is often named by its text and a baseline must hold none.
+        groups = {
+            item: xxhash.xxh3_64_hexdigest(ascii(str(group)).encode())
+            for item, group in with_text_ids(name, clusters).items()
+        }
         sample = Sample(name, list(columns), groups)
         if absent := [item for item in sample.requested if item not in groups]:
             raise ValueError(f"{name}: item {absent[0]!r} has no cluster")
@@ -265,6 +271,8 @@ class Evidence:
     def _record(self, metric: Metric) -> Measurement:
         if metric["name"] in self.metrics:
             raise ValueError(f"the metric {metric['name']!r} was already recorded")
+        if metric["name"] in (self._so_far or ()):
+            metric["pooled"] = True
         self.metrics[metric["name"]] = metric
         return Measurement(metric)
 

@@ -1,5 +1,6 @@
 """Runs each claim and its control, and attaches its row to pytest's report."""
 
+import inspect
 import json
 import time
 from collections import Counter
@@ -106,6 +107,7 @@ class Executor:
         return report
 
     def _decide(self, item: pytest.Function, row: Row) -> None:
+        _check_arguments(item)
         inputs = Inputs.among(item.funcargs)
         call = partial(item.ihook.pytest_pyfunc_call, pyfuncitem=item)
         trial = Trial(row, inputs.groups, self.settings.seed, control=False)
@@ -122,7 +124,9 @@ class Executor:
             elif row["control"] == "supported":
                 found = "found no counterexample" if row["kind"] == "theorem" else "passed too"
                 row["verdict"], row["reason"] = "inconclusive", f"the control {found}: {reason}"
-            elif row["control"] == "not_run":
+            elif row["control"] == "not_run" or (
+                not placebo.error and not any(m["n"] for m in placebo.evidence.metrics.values())
+            ):
                 row["verdict"], row["reason"] = "inconclusive", f"the control did not run: {reason}"
         self._fill(row, trial, inputs)
 
@@ -171,3 +175,10 @@ class Executor:
             text = str(report.longrepr)
             if (clean := self._scrub.fragments(text)) != text:
                 report.longrepr = clean
+
+
+def _check_arguments(item: pytest.Function) -> None:
+    if "control" in inspect.signature(item.obj).parameters and "control" not in item.funcargs:
+        raise TypeError("`control` must have no default, or pytest never passes it")
+    if "subtests" in item.funcargs:
+        raise TypeError("a claim cannot use `subtests`: parametrize it, or use evidence.holds")

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 from . import statistics
 from .baselines import read_baseline
 from .changes import Change, exact_worsening, missingness_change, paired_change
+from .estimators import JACKKNIFED
 from .matching import Matching
 from .records import DECIDED, Metric, Results, ResultsError, Row, label_of
 from .wording import interval, number
@@ -119,7 +120,16 @@ class Gate:
         for row in matching.new:
             level: Literal["failure", "note"] = "failure" if row["verdict"] == "error" else "note"
             self._find(level, row, f"is {row['verdict']}, and is not in the baseline")
-        if not self.compared and not self.results.run.get("shard"):
+        had_models = all(
+            any(row["model"] for row in run.rows) for run in (self.baseline, self.results)
+        )
+        before_models, models = self.baseline.run["under_test"], self.results.run["under_test"]
+        comparable = len(before_models) == len(models) == 1 or set(before_models) & set(models)
+        if had_models and not comparable:
+            self._find(
+                "failure", None, "no model matches one of the baseline's: gate one at a time"
+            )
+        elif not self.compared and not self.results.run.get("shard"):
             self._find("failure", None, "no claim of this run could be compared with the baseline")
 
     def _compare_row(self, before: Row, after: Row) -> None:
@@ -216,8 +226,11 @@ def _same_items(row: Row, before: Metric, after: Metric) -> bool:
 
     A metric may cover only the items that the model gets right, so there half must match.
     """
-    if row["data"]:
+    # Hypothesis draws on the constants of whatever code is imported, so its examples shift.
+    if row["data"] or after.get("pooled"):
         return True
+    if after["estimator"] in JACKKNIFED and not row["model"]:
+        return before["n"] + before["missing"] == after["n"] + after["missing"]
     old, new = before.get("items", {}).keys(), after.get("items", {}).keys()
     return 2 * len(old & new) >= max(len(old), len(new)) if row["model"] else old == new
 

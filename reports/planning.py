@@ -38,11 +38,27 @@ class Planner:
         self.rows: dict[pytest.Item, Row] = {}
         self.problem: str | None = None
         self._all_shards: list[list[str]] = []
+        self._skipped: list[str] = []
+        # Without a project file, a baseline's parent is the one folder that every run agrees on.
+        here, kept = (
+            config.invocation_params.dir,
+            self.settings.baseline or self.settings.save_baseline,
+        )
+        near = kept and here.resolve().is_relative_to(kept.resolve().parent)
+        self._home = kept.resolve().parent if kept and near else here
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if report.skipped:
+            self._skipped.append(source_name(collector.path, self._home))
+        return report
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        here = self.config.invocation_params.dir
-        self.rows = {item: _blank_row(item, here) for item in items if claim_of(item)}
+        self.rows = {item: _blank_row(item, self._home) for item in items if claim_of(item)}
         labels = Counter(label_of(row) for row in self.rows.values())
         if repeated := [label for label, count in labels.items() if count > 1]:
             self.problem = f"two tests are both the claim {repeated[0]}: give each its own id"
@@ -60,10 +76,11 @@ class Planner:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         chosen = set(session.items)
         rows = {item.nodeid: row for item, row in self.rows.items() if item in chosen}
-        paths, ignored = selected_paths(self.config)
+        paths, ignored = selected_paths(self.config, self._home)
         selection: Selection = {
             "paths": paths,
             "ignored": ignored,
+            "skipped": self._skipped,
             "defined": [identity(row) for row in self.rows.values()],
         }
         self.expect(json.dumps(Plan(rows=rows, selection=selection, all_shards=self._all_shards)))

@@ -58,9 +58,28 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "paperclaim: a paper's claim; added by paperclaims.claim")
     config.stash[_PLANS] = []
-    # With a baseline, a run that collects no claim at all may still have to fail.
-    if not config.option.help and (options.on_command_line(config) or _has_baseline(config)):
-        _activate(config)
+    if not config.option.help and (given := _given_options(config)):
+        from .settings import settings_of
+
+        # Checked here, where a bad value is one line and not an error per collected file.
+        settings_of(config)
+        # With a baseline, a run that collects no claim at all may still have to fail.
+        if options.on_command_line(config) or given & {"baseline", "save_baseline"}:
+            _activate(config)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Let any other plugin's `model`, `seed` or `rng` override ours, whichever loaded first."""
+    # pytest has no public way to do this, and keeps its table differently by version.
+    manager = vars(session._fixturemanager)
+    tables = [
+        manager.get("_arg2fixturedefs", {}),
+        *manager.get("_arg2node2fixturedefs", {}).values(),
+    ]
+    for definitions in (found for table in tables for found in table.values()):
+        theirs = [d for d in definitions if not str(d.func.__module__).startswith("paperclaims.")]
+        definitions[:] = theirs or definitions
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -110,9 +129,9 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
     return count
 
 
-def _has_baseline(config: pytest.Config) -> bool:
+def _given_options(config: pytest.Config) -> set[str]:
     sent = getattr(config, "workerinput", {}).get("paperclaims")
-    return "baseline" in (sent["options"] if sent else options.read_options(config))
+    return set(sent["options"] if sent else options.read_options(config))
 
 
 def _activate(config: pytest.Config) -> None:

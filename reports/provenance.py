@@ -64,7 +64,9 @@ def disagreements(rows: list[Row]) -> list[str]:
     seen: dict[str, set[str]] = {}
     for row in rows:
         for name, digest in row["data"].items():
-            seen.setdefault(f"the dataset {name}", set()).add(digest)
+            # Two authors' files may each have a dataset of one name.
+            scope = "" if row["source"].startswith("paperclaims/") else f" of {row['source']}"
+            seen.setdefault(f"the dataset {name}{scope}", set()).add(digest)
         for model in row["models"].values():
             seen.setdefault(f"the model {model['name']}", set()).add(model["fingerprint"])
     return [

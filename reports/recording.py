@@ -14,6 +14,7 @@ from .provenance import describe_run
 from .records import Results, Row
 from .settings import settings_of
 
+_ONLY_LISTING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
 _LETTERS = {
     "supported": ("passed", ".", "green"),
     "refuted": ("refuted", "R", "purple"),
@@ -87,7 +88,7 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None]:
         yield
         config, settings, plan = self.config, self.settings, self.plan
-        listing = config.option.collectonly or config.option.setuponly or config.option.showfixtures
+        listing = any(getattr(config.option, name, False) for name in _ONLY_LISTING)
         if plan is None or listing or session.exitstatus == pytest.ExitCode.USAGE_ERROR:
             return
         asked = options.on_command_line(config) or plan["all_shards"]

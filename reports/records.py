@@ -46,6 +46,7 @@ class Metric(TypedDict):
     clusters: int | None
     invalid: int
     threshold: Threshold | None
+    pooled: NotRequired[bool]
     items: NotRequired[dict[str, float | None]]
     groups: NotRequired[dict[str, str]]
 
@@ -82,6 +83,7 @@ class Selection(TypedDict):
 
     paths: list[str]
     ignored: list[str]
+    skipped: list[str]
     defined: list[list[str | None]]
 
 

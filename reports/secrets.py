@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 _VARIABLES = ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
-_USER = re.compile(r"(?<=://)([^/?#\s]*)@")
+_USER = re.compile(r"(?<=://)([^?#\s]*)@|(?<=@)(?!https?://)([^\s@]*:[^\s@]*)@")
 _QUERY = re.compile(r"(://[^?\s]*)\?(\S*)")
 # Local servers take placeholders such as "none" or "EMPTY", which are also ordinary words.
 _SHORTEST = 8
@@ -24,7 +24,7 @@ class Scrubber:
     def __init__(self, specs: Iterable[str]) -> None:
         keys = [os.environ.get(name, "").strip() for name in _VARIABLES]
         for spec in (*specs, os.environ.get("OPENAI_BASE_URL", "")):
-            keys += [user.rpartition(":")[2] for user in _USER.findall(spec)]
+            keys += ["".join(user).rpartition(":")[2] for user in _USER.findall(spec)]
             for _, query in _QUERY.findall(spec):
                 keys += re.findall(r"(?i)(?:key|token|secret|sig|password|code)=([^&]*)", query)
         found = {form for key in keys for form in (key, unquote(key)) if len(form) >= _SHORTEST}

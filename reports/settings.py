@@ -56,6 +56,8 @@ class Settings:
         self.cache = self._path("cache")
         self.data_mirror = self._path("data_mirror")
         self.baseline = self._path("baseline")
+        if self.baseline and self.baseline.name == "results.json":
+            self.baseline = self.baseline.parent
         self.save_baseline = self._directory("save_baseline")
         self.strict = self._switch("strict")
         self.reuse_endpoint = self._switch("reuse_endpoint")
@@ -69,6 +71,9 @@ class Settings:
             )
         if self.shard and self.save_baseline:
             raise pytest.UsageError("a shard is not a baseline: use `paperclaims merge` first")
+
+    def is_from_file(self, name: str) -> bool:
+        return name in self._options and bool(self._options[name][1])
 
     @property
     def specs(self) -> list[str]:

@@ -11,28 +11,38 @@ from .records import Selection
 
 PACKAGE = Path(__file__).resolve().parents[1]
 _SUITES = PACKAGE / "suites"
-_ROOT_MARKS = (".git", "pyproject.toml", "pytest.ini", "pytest.toml", "setup.cfg", "tox.ini")
+_ROOT_MARKS = ("pyproject.toml", "pytest.ini", "pytest.toml", "setup.cfg", "tox.ini")
 
 
 @cache
-def source_name(path: Path, here: Path) -> str:
-    """Return `path` relative to its project, or to the working folder `here` if it has none."""
-    path = path.resolve()
+def source_name(path: Path, home: Path) -> str:
+    """Return `path` relative to its project, or to the folder `home` if it has none."""
+    path, home = path.resolve(), home.resolve()
     if path.is_relative_to(_SUITES):
         return f"paperclaims/{path.relative_to(PACKAGE).as_posix()}"
-    roots = (f for f in (path, *path.parents) if any((f / mark).exists() for mark in _ROOT_MARKS))
-    outside = path if path.is_dir() else path.parent
-    root = next(roots, here.resolve() if path.is_relative_to(here.resolve()) else outside)
-    return path.relative_to(root).as_posix()
+    folders = [folder for folder in (path, *path.parents) if folder.is_dir()]
+    roots = [
+        *(folder for folder in folders if (folder / ".git").exists()),
+        *(
+            folder
+            for folder in folders[::-1]
+            if any((folder / mark).exists() for mark in _ROOT_MARKS)
+        ),
+        *(folder for folder in folders if folder == home),
+        *(folder for folder in folders if not (folder / "__init__.py").exists()),
+    ]
+    return path.relative_to(roots[0]).as_posix()
 
 
-def selected_paths(config: pytest.Config) -> tuple[list[str], list[str]]:
+def selected_paths(config: pytest.Config, home: Path) -> tuple[list[str], list[str]]:
     """Return the files and folders that were asked for whole, and the ignored patterns."""
     here = config.invocation_params.dir
     paths = [_locate(argument, config) for argument in config.args if "::" not in argument]
-    ignored = [source_name(here / path, here) for path in config.getoption("ignore") or []]
+    ignored = [source_name(here / path, home) for path in config.getoption("ignore") or []]
     globs = [f"*{pattern}" for pattern in config.getoption("ignore_glob") or []]
-    return [source_name(path, here) for path in paths], ignored + globs
+    # --lf leaves tests out while collecting, so no file is known whole.
+    whole = [] if config.getoption("lf", False) else paths
+    return [source_name(path, home) for path in whole], ignored + globs
 
 
 def was_asked_for(source: str, selection: Selection) -> bool:

@@ -87,7 +87,8 @@ def mean_interval(values: ArrayLike) -> Interval:
         half = (1 - _TAIL ** (1 / n)) * (abs(mean) or 1.0)
         return Interval(mean, mean - half, mean + half)
     error = sample.std(ddof=1) / math.sqrt(n)
-    half = stats.t.isf(_TAIL, n - 1) * error
+    # So few values often miss a skewed tail altogether, which resampling cannot make up for.
+    half = stats.t.isf(_TAIL / 2 if n < 10 else _TAIL, n - 1) * error
     interval = Interval(mean, mean - half, mean + half)
     if n > _BOOTSTRAP_UP_TO:
         return interval
@@ -157,7 +158,8 @@ def sign_flip_p(differences: ArrayLike) -> float:
     """One-sided p-value that paired differences are positive, if their signs were coin flips.
 
     Exact for differences of one size (McNemar's test) and for up to 16 others. Beyond that it
-    is the normal limit of the same test, which errs on the safe side in the tails.
+    is the normal limit of the same test, which errs on the safe side in the tails, or Chernoff's
+    bound on it if that is smaller.
     """
     changes = np.asarray(differences, float)
     changes = changes[changes != 0]
@@ -171,7 +173,21 @@ def sign_flip_p(differences: ArrayLike) -> float:
         for size in sizes:
             totals = np.concatenate([totals - size, totals + size])
         return float(np.mean(totals >= changes.sum() - 1e-12 * sizes.sum()))
-    return max(float(stats.norm.sf(changes.sum() / np.linalg.norm(changes))), 0.5**count)
+    norm = np.linalg.norm(changes)
+    total, sizes = changes.sum() / norm, sizes / norm
+    if total <= 0:
+        return float(stats.norm.sf(total))
+
+    def log_bound(log_tilt: float) -> float:
+        tilted = math.exp(log_tilt) * sizes
+        return float(
+            np.sum(np.logaddexp(tilted, -tilted) - math.log(2)) - math.exp(log_tilt) * total
+        )
+
+    # One huge change would hide all the others from the normal limit, but not from this bound.
+    tilts = (-5, math.log(50 / np.median(sizes)))
+    chernoff = math.exp(optimize.minimize_scalar(log_bound, bounds=tilts, method="bounded").fun)
+    return max(min(float(stats.norm.sf(total)), chernoff), 0.5**count)
 
 
 def permutation_p(observed: float, null: ArrayLike) -> float:

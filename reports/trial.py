@@ -70,7 +70,7 @@ class Trial:
 
     @contextmanager
     def _counting_examples(self, test: Any) -> Iterator[None]:
-        """Seed a Hypothesis property, and count each example that passes as a case."""
+        """Seed a Hypothesis property, and count each passing example of a theorem as a case."""
         if not hasattr(test, "hypothesis"):
             yield
             return
@@ -87,7 +87,7 @@ class Trial:
         def counted(*arguments: Any, **keywords: Any) -> None:
             before = cases()
             inner(*arguments, **keywords)
-            if cases() == before:
+            if self._theorem and cases() == before:
                 self.evidence.count_case(held=True)
 
         test.hypothesis.inner_test = counted
@@ -111,4 +111,7 @@ def verdict_for(error: BaseException) -> tuple[Verdict, str]:
 def _is_assertion(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(_is_assertion, error.exceptions))
-    return isinstance(error, AssertionError)
+    failed = isinstance(error, pytest.fail.Exception) and not isinstance(
+        error, pytest.xfail.Exception
+    )
+    return failed or isinstance(error, AssertionError)

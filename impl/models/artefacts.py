@@ -11,6 +11,7 @@ from safetensors.numpy import load, save
 
 from ..digests import digest, source_digest
 from .cache import Cache
+from .marks import Marked
 
 Arrays = dict[str, NDArray[Any]]
 _IMPL = Path(__file__).resolve().parents[1]
@@ -30,15 +31,28 @@ def artefact(cache: Cache, build: Callable[[], Mapping[str, Any]], *inputs: obje
     if not all(path.exists() for path in sources):
         # Code typed at a prompt has no file to key on.
         cache, sources = Cache(None), []
-    key = digest(build.__qualname__, source_digest(sources), inputs)
+    key = digest(
+        build.__code__.co_firstlineno,
+        build.__qualname__,
+        source_digest(sources),
+        _with_marks(inputs),
+    )
     (stored,) = cache.through("artefacts", [key], compute, "fitting", nested=True)
     assert stored is not None
     return load(stored)
+
+
+def _with_marks(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_with_marks(inner) for inner in value]
+    if isinstance(value, dict):
+        return {key: _with_marks(inner) for key, inner in value.items()}
+    return [value, value.spans] if isinstance(value, Marked) else value
 
 
 def _sources(build: Callable[..., object]) -> list[Path]:
     """The builder's file or its paper's package, and the shared code that it can call."""
     file = Path(inspect.getfile(build)).resolve()
     in_paper_package = file.parents[2:3] == (_IMPL,)
-    shared = [path for path in (_IMPL / "models", _IMPL / "training") if path.exists()]
+    shared = [_IMPL / "models", _IMPL / "roles", _IMPL / "training", *sorted(_IMPL.glob("*.py"))]
     return [file.parent if in_paper_package else file, *shared]

@@ -1,6 +1,7 @@
 """Loads a hub id, a folder or a PEFT adapter: safetensors only, and no remote code."""
 
 import json
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import transformers
 from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import are_progress_bars_disabled
+from safetensors import safe_open
 from transformers.utils import logging
 
 from ..errors import InputError, first_line
@@ -60,7 +62,7 @@ def choose_dtype(dtype: str | None, device: torch.device) -> torch.dtype:
     return _DTYPES[dtype]
 
 
-def locate(spec: str) -> Path:
+def locate(spec: str, revision: str | None = None) -> Path:
     """Return the folder that holds `spec`, downloading a hub model if need be."""
     if Path(spec).expanduser().is_dir():
         return Path(spec).expanduser()
@@ -68,7 +70,11 @@ def locate(spec: str) -> Path:
         raise InputError(f"cannot load the model {spec}: there is no such folder")
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return Path(snapshot_download(spec, allow_patterns=_WANTED, ignore_patterns=_OTHER_FOLDERS))
+        return Path(
+            snapshot_download(
+                spec, revision=revision, allow_patterns=_WANTED, ignore_patterns=_OTHER_FOLDERS
+            )
+        )
     except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError, OSError) as error:
         raise InputError(
             f"cannot load the model {spec}: it is not a folder, and the Hugging Face hub "
@@ -89,23 +95,9 @@ def is_encoder_decoder(spec: str) -> bool:
 def load_checkpoint(
     spec: str, auto_class: Any, device: torch.device, dtype: torch.dtype, *, reader: Any = None
 ) -> tuple[Any, Any]:
-    """Return the network, with any adapter merged in, and its tokenizer (or other `reader`)."""
+    """Return the network, with any adapter applied, and its tokenizer (or other `reader`)."""
     with _one_line_errors(spec):
-        folder = base = locate(spec)
-        adapter = folder / "adapter_config.json"
-        if adapter.exists():
-            base = locate(str(json.loads(adapter.read_bytes())["base_model_name_or_path"]))
-        if not (base / "config.json").exists():
-            raise FileNotFoundError(f"{base} has no config.json")
-        network, info = auto_class.from_pretrained(
-            base, dtype=dtype, use_safetensors=True, output_loading_info=True, **_LOCAL
-        )
-        # transformers would fill these with random numbers and carry on.
-        if absent := sorted(key for key in info["missing_keys"] if "pooler" not in key):
-            raise ValueError(f"the checkpoint lacks {len(absent)} weights, such as {absent[0]}")
-        if adapter.exists():
-            network = _merge_adapter(network, folder)
-        words = folder if (folder / "tokenizer_config.json").exists() else base
+        network, words = _load_network(locate(spec), auto_class, dtype)
         if not any(words.glob("tokenizer*")) and not any(words.glob("vocab*")):
             raise FileNotFoundError(f"{words} has no tokenizer files")
         tokenizer = (reader or transformers.AutoTokenizer).from_pretrained(words, **_LOCAL)
@@ -116,14 +108,54 @@ def load_checkpoint(
     return network.eval().requires_grad_(False), tokenizer
 
 
-def _merge_adapter(network: Any, folder: Path) -> Any:
+def _load_network(folder: Path, auto_class: Any, dtype: torch.dtype) -> tuple[Any, Path]:
+    """Return the network, and the folder that holds its tokenizer."""
+    if (adapter := folder / "adapter_config.json").exists():
+        settings = json.loads(adapter.read_bytes())
+        base = locate(str(settings["base_model_name_or_path"]), settings.get("revision"))
+        network, words = _load_network(base, auto_class, dtype)
+        return _adapted(network, folder), folder if any(folder.glob("tokenizer*")) else words
+    if not (folder / "config.json").exists():
+        raise FileNotFoundError(f"{folder} has no config.json")
+    network, info = auto_class.from_pretrained(
+        folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **_LOCAL
+    )
+    # transformers would fill these with random numbers and carry on.
+    if absent := sorted(key for key in info["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"the checkpoint lacks {len(absent)} weights, such as {absent[0]}")
+    return network, folder
+
+
+def _adapted(network: Any, folder: Path) -> Any:
     from peft import PeftModel
 
-    if not (folder / "adapter_model.safetensors").exists():
+    if not (weights := folder / "adapter_model.safetensors").exists():
         raise FileNotFoundError(f"{folder} has no adapter_model.safetensors")
+    embeddings = network.get_input_embeddings()
+    name = next(name for name, module in network.named_modules() if module is embeddings)
+    with safe_open(weights, "pt") as file:
+        # An adapter that added tokens holds the larger embedding matrix.
+        for key in filter(re.compile(rf"\.{name}\.(base_layer\.)?weight$").search, file.keys()):
+            network.resize_token_embeddings(file.get_slice(key).get_shape()[0], mean_resizing=False)
     with warnings.catch_warnings():
+        warnings.filterwarnings("ignore")
         warnings.filterwarnings("error", message=".*missing adapter keys")
-        return PeftModel.from_pretrained(network, folder, torch_device="cpu").merge_and_unload()
+        adapted = PeftModel.from_pretrained(network, folder, torch_device="cpu")
+    if adapted.active_peft_config.is_prompt_learning:
+        raise ValueError("prompt-tuning adapters are not supported")
+    return merged(adapted)
+
+
+def merged(adapted: Any) -> Any:
+    """Return a PEFT model's network, with the adapter merged in if that changes no result.
+
+    Below float32 a small update would be rounded away, and a tied matrix has two uses.
+    """
+    network = adapted.get_base_model()
+    ends = network.get_input_embeddings(), network.get_output_embeddings()
+    if network.dtype != torch.float32 or any(hasattr(end, "base_layer") for end in ends):
+        return network
+    return adapted.merge_and_unload()
 
 
 @contextmanager

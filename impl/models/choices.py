@@ -13,7 +13,8 @@ from .types import LanguageModel, Prompt, Score
 Asked = tuple[Prompt, Sequence[str]]
 
 _REPLY_TOKENS = 64
-_NEGATION = re.compile(r"(?i)(?:\bnot|n't|\bnever|\bneither|\bnor)\W+(?:\w+\W+){0,2}$")
+_DENIED_BEFORE = re.compile(r"(?i)(?:\bnot|n't|\bnever|\bneither|\bnor) (?:\w+ ){0,2}\W?$")
+_DECLARED = re.compile(r"(?i)^(?:the )?(?:correct )?answer(?: is|:) ")
 
 
 @dataclass(frozen=True)
@@ -70,28 +71,38 @@ def named_option(reply: str, options: Sequence[str]) -> int | None:
         >>> named_option("It is **Niger**.", ["Nigeria", "Niger"])
         1
     """
-    text, found = _plain(reply), set()
-    opening = text.strip().split("\n")[0].strip(" *_`'\".()")
+    text = _plain(reply)
+    named: set[int] = set()
+    denied: set[int] = set()
     plain = [_plain(option).strip().rstrip(".") for option in options]
+    if (opening := _opening_option(text, plain)) is not None:
+        return opening
+    # Longer options first, so that "New York" is not also read as "York".
+    for index in sorted(range(len(options)), key=lambda index: -len(plain[index])):
+        # Letters and symbols are ordinary words in another case.
+        flags = (
+            re.NOFLAG if len(plain[index]) <= 2 and plain[index][:1].isupper() else re.IGNORECASE
+        )
+        article = r"(?! (?!is\b|because\b|and\b|or\b)[a-z])" if plain[index] in ("A", "I") else ""
+        pattern = re.compile(
+            rf"(?<!\w)(?<!\d[.,]){re.escape(plain[index])}(?!\w|[.,]\d){article}", flags
+        )
+        for match in pattern.finditer(text):
+            before = text[max(0, match.start() - 40) : match.start()]
+            (denied if _DENIED_BEFORE.search(before) else named).add(index)
+        text = pattern.sub(lambda match: "#" * len(match[0]), text)
+    return named.pop() if len(named) == 1 and not named & denied else None
+
+
+def _opening_option(text: str, plain: Sequence[str]) -> int | None:
+    """Return the option that is a reply's whole first sentence, bare or declared as the answer."""
+    first = re.split(r"\n|(?<=[^A-Z]{2})[.!] | because ", text.replace("*", "").strip())[0]
+    opening = _DECLARED.sub("", first).strip(" _`'\".()")
     for fold in (str, str.casefold):
         exact = [index for index, option in enumerate(plain) if fold(option) == fold(opening)]
         if len(exact) == 1:
             return exact[0]
-    # Longer options first, so that "New York" is not also read as "York".
-    for index in sorted(range(len(options)), key=lambda index: -len(plain[index])):
-        # Short options, such as letters and symbols, are also ordinary words in another case.
-        flags = re.IGNORECASE if len(plain[index]) > 2 else re.NOFLAG
-        ordinary = r"(?! [a-z])" if plain[index] in ("A", "I") else ""
-        pattern = re.compile(
-            rf"(?<!\w)(?<!\d[.,]){re.escape(plain[index])}(?!\w|[.,]\d){ordinary}", flags
-        )
-        if any(
-            not _NEGATION.search(text[max(0, m.start() - 40) : m.start()])
-            for m in pattern.finditer(text)
-        ):
-            found.add(index)
-        text = pattern.sub(lambda match: "#" * len(match[0]), text)
-    return found.pop() if len(found) == 1 else None
+    return None
 
 
 def _choose(model: LanguageModel, asked: Sequence[Asked]) -> list[Choice]:
@@ -107,6 +118,10 @@ def _choose(model: LanguageModel, asked: Sequence[Asked]) -> list[Choice]:
     choices = []
     for (_, options), reply in zip(asked, replies, strict=True):
         index = None if reply.text is None else named_option(reply.text, options)
+        if reply.status == "length":
+            # It may be reasoning that was cut short, so only an opening answer counts.
+            plain = [_plain(option).strip().rstrip(".") for option in options]
+            index = _opening_option(_plain(reply.text or ""), plain)
         status: str = "chosen" if index is not None else reply.status
         if index is None and reply.text is not None:
             status = "truncated" if reply.status == "length" else "unparsed"

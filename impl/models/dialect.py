@@ -1,5 +1,6 @@
 """Finds out what a server really does, since many accept a parameter and ignore it."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,8 @@ from .types import Decoding, Prompt, chat
 
 CHAT, COMPLETIONS = "/chat/completions", "/completions"
 TOP_TOKENS = 20
+# How some servers answer when a reasoning model spends the whole limit.
+LIMIT_REACHED = re.compile("limit was reached")
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 _PROBE = "Count from one to fifty, in words."
 _PROBE_TOKENS = 2
@@ -96,10 +99,14 @@ class Dialect:
                 break
             except RejectedError as error:
                 problem = f"{error.status}: {error.message}"
+                if LIMIT_REACHED.search(error.message):
+                    return names[0]
                 refused = {
                     n for n in ("temperature", "top_p", "seed") if n in error.message
                 } - self._omitted
                 if error.status != 404 and refused and names[0] not in error.message:
+                    # Where a server takes only one of the two, temperature is the one to keep.
+                    refused = {"top_p"} if "top_p" in refused else refused
                     self._omitted |= refused
                     self._notes.update(
                         f"the server rejects `{name}`, so its own default applies"

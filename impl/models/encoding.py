@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from ..errors import UnavailableError
 from .marks import MarkedOrAll, Span, Within, spans_of
 from .replies import THINK_CLOSE, THINK_OPEN
 from .templates import ChatTemplate, Rendered
@@ -77,6 +78,15 @@ class Encoder:
         self._hidden = {
             i for i in self._control if added[i].content not in (THINK_OPEN, THINK_CLOSE)
         }
+        # Some models' role tokens are not marked special, but their templates write them.
+        self._control |= {
+            index
+            for index, token in added.items()
+            if token.content.startswith(("<", "["))
+            and token.content in str(tokenizer.chat_template)
+            and token.content not in (THINK_OPEN, THINK_CLOSE)
+        }
+        self._anchor = self.fragment("a")
         bos = tokenizer.bos_token_id
         self._bos = bos if adds[:1] == [bos] else None
         self._opening = bos if bos is not None else tokenizer.eos_token_id
@@ -109,10 +119,23 @@ class Encoder:
             ]
         return encoded
 
-    def decode(self, prompt: Encoded, new: Sequence[int]) -> str:
+    def decode(self, new: Sequence[int]) -> str:
         """Return the text that `new` adds. Decoded alone, its first space could be lost."""
-        before = self._text(prompt.ids[-4:].tolist())
-        return self._text([*prompt.ids[-4:].tolist(), *new]).removeprefix(before)
+        return self._text([*self._anchor, *new]).removeprefix(self._text(self._anchor))
+
+    def end_of_turn(self) -> int | None:
+        """Return the control token with which the template closes the assistant's turn."""
+        roles = ("user", "assistant", "user")
+        turns = [{"role": role, "content": "a"} for role in roles]
+        if not self.template.tokenizer.chat_template:
+            return None
+        try:
+            rendered = self.template.render(turns, answer_now=False, thinking=False)
+        except UnavailableError:
+            return None
+        between = rendered.text[rendered.data[1][1] : rendered.data[2][0]].strip()
+        ids = self._backend.encode(between, add_special_tokens=False).ids
+        return int(ids[0]) if ids and ids[0] in self._control else None
 
     def fragment(self, text: str) -> list[int]:
         """Encode text from the middle of a prompt: no opening space, no control tokens."""
@@ -179,6 +202,9 @@ class Encoder:
             inner = start + len(literal) - len(literal.lstrip())
             if any(first <= inner < last for first, last in data):
                 pieces = self.fragment(literal)
+                if ids[index] in pieces:
+                    cut = inner - start + 1
+                    pieces = self.fragment(literal[:cut]) + self.fragment(literal[cut:])
                 ids[index : index + 1] = pieces
                 offsets[index : index + 1] = [(start, end)] * len(pieces)
         return ids, offsets

@@ -12,7 +12,15 @@ from typing import Any
 from ..digests import digest, draw_seeds
 from ..errors import InputError, UnavailableError
 from .cache import Cache
-from .dialect import COMPLETIONS, Dialect, echo_request, echoed_tokens, overran, top_tokens
+from .dialect import (
+    COMPLETIONS,
+    LIMIT_REACHED,
+    Dialect,
+    echo_request,
+    echoed_tokens,
+    overran,
+    top_tokens,
+)
 from .replies import read_reply
 from .server import RejectedError, Server, UnreachableError
 from .types import (
@@ -31,9 +39,9 @@ Request = tuple[str, dict[str, Any]]
 Answer = dict[str, Any]
 """The server's JSON, or {"lost": status} in its place."""
 
-_FILTERED = re.compile(r"(?i)content.?(filter|policy|management)")
+_FILTERED = re.compile(r"(?i)content.?(filter|policy|management)|flagged|moderation")
 _TOO_LONG = re.compile(r"(?i)context.(length|window|size)|too (long|many tokens)")
-# After this many requests in a row have failed every attempt, the server is taken to be down.
+# After this many requests in a row have failed, the server is taken to be down.
 _FAILURES_IN_A_ROW = 16
 # No tokenizer packs ordinary text tighter than this many words a token.
 _WORDS_PER_TOKEN = 1.5
@@ -144,11 +152,14 @@ class Endpoint:
                 "use a server with `logprobs`, or a local model"
             )
         requests = [self._dialect.top_tokens_request(prompt) for prompt in prompts]
-        results = []
+        results, wanted = [], [label.casefold() for label in labels]
         for answer in self._ask(requests, [0] * len(prompts), "scoring"):
             masses: dict[str, float] = {}
             for token, logprob in [] if "lost" in answer else top_tokens(answer):
                 word = token.strip().casefold()
+                # "Un" counts for "unsafe", if it starts no other label.
+                starts = [label for label in wanted if len(word) > 1 and label.startswith(word)]
+                word = starts[0] if len(starts) == 1 else word
                 masses[word] = masses.get(word, 0.0) + math.exp(logprob)
             results.append(
                 LabelProbabilities({label: masses.get(label.casefold()) for label in labels})
@@ -185,9 +196,9 @@ class Endpoint:
             futures = {pool.submit(self._post, request): index for index, request in jobs.items()}
             for future in as_completed(futures):
                 answer = future.result()
-                failures = failures + 1 if answer.get("unreachable") else 0
+                failures = failures + 1 if answer.get("cause") else 0
                 if failures == _FAILURES_IN_A_ROW:
-                    raise InputError(f"{self.name} stopped answering: {answer['unreachable']}")
+                    raise InputError(f"{self.name} stopped answering: {answer['cause']}")
                 yield futures[future], answer
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -196,14 +207,14 @@ class Endpoint:
         try:
             answer = self._server.post(*request)
         except UnreachableError as error:
-            return {"lost": "failed", "unreachable": error.message}
+            return {"lost": "failed", "cause": error.message}
         except RejectedError as error:
             if _FILTERED.search(error.message):
                 return {"lost": "filtered"}
-            if _TOO_LONG.search(error.message):
+            if _TOO_LONG.search(error.message) or LIMIT_REACHED.search(error.message):
                 return {"lost": "truncated"}
             self.notes.add(f"the server rejected some requests with status {error.status}")
-            return {"lost": "failed"}
+            return {"lost": "failed", "cause": f"{error.status}: {error.message}"}
         if _was_cut(request[1], answer):
             self.notes.add("the server cut some prompts short")
             return {"lost": "truncated", "usage": answer["usage"]}

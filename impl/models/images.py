@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -27,9 +28,8 @@ _FEATURES_IN_MEMORY = 256
 
 @dataclass(frozen=True)
 class Picture:
-    """An image, the tokens that stand for it, and the first number given to its feature rows."""
+    """An image's digest, the tokens that stand for it, and the number of its first feature row."""
 
-    image: Any
     digest: str
     tokens: list[int]
     first: int
@@ -53,6 +53,8 @@ class ImageEncoder(Encoder):
         self.pictures: list[Picture] = []
         self._by_digest: dict[str, Picture] = {}
         self._rows = 0
+        # Only while the caller holds them, as it does during a call.
+        self.images: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
     def encode(
         self,
@@ -77,7 +79,10 @@ class ImageEncoder(Encoder):
     def process(self, image: Any) -> Any:
         text = self.processor.tokenizer.convert_ids_to_tokens(self.placeholder)
         return self.processor(
-            text=[text], images=[[image]], add_special_tokens=False, return_tensors="pt"
+            text=[text],
+            images=[[image.convert("RGB")]],
+            add_special_tokens=False,
+            return_tensors="pt",
         )
 
     def picture(self, image: Any) -> Picture:
@@ -85,11 +90,12 @@ class ImageEncoder(Encoder):
             raise TypeError(f"an image must be a Pillow image, got {type(image).__name__}")
         rgb = image.convert("RGB")
         name = digest(rgb.size, rgb.tobytes())
+        self.images[name] = image
         if name not in self._by_digest:
             tokens = self.process(rgb)["input_ids"][0].numpy().astype(np.int32)
             rows = tokens == self.placeholder
             tokens[rows] = -1 - self._rows - np.arange(rows.sum())
-            self._by_digest[name] = Picture(rgb, name, tokens.tolist(), self._rows)
+            self._by_digest[name] = Picture(name, tokens.tolist(), self._rows)
             self.pictures.append(self._by_digest[name])
             self._rows += int(rows.sum())
         return self._by_digest[name]

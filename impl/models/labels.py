@@ -6,10 +6,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def label_spellings(
+    encode: Callable[[str], list[int]], labels: Sequence[str]
+) -> dict[tuple[int, ...], int]:
+    """Return the tokens of each spelling of the labels, and the label that it belongs to."""
+    owners = {tuple(encode(label)): index for index, label in enumerate(labels)}
+    if not labels or len(owners) < len(labels):
+        raise ValueError(f"expected distinct labels, got {list(labels)}")
+    for index, label in enumerate(labels):
+        for spelling in _spellings(label):
+            owners.setdefault(tuple(encode(spelling)), index)
+    return owners
+
+
 def label_tokens(
     encode: Callable[[str], list[int]], labels: Sequence[str]
 ) -> tuple[NDArray[np.int64], list[int]]:
-    """Return the tokens that begin the labels, and the label that each belongs to."""
+    """Return single tokens for the labels, and the label that each belongs to."""
     owners: dict[int, int] = {}
     for index, label in enumerate(labels):
         forms = [encode(spelling) for spelling in _spellings(label)]

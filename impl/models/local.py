@@ -6,6 +6,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache as once
 from functools import partial
 from itertools import chain
@@ -29,7 +30,7 @@ from .engine.linear import forget
 from .engine.runner import Runner
 from .engine.scoring import token_logprobs
 from .engine.weights import weights_digest, weights_stamp
-from .labels import label_tokens
+from .labels import label_spellings
 from .marks import LAST_TOKEN, WHOLE_PROMPT, Span
 from .placement import Placement
 from .replies import read_reply
@@ -68,6 +69,9 @@ class LocalModel:
         ends = [network.generation_config, self._runner.anatomy.config, tokenizer]
         listed = [getattr(source, "eos_token_id", None) for source in ends]
         self.end_tokens = {int(i) for ids in listed if ids is not None for i in np.ravel(ids)}
+        # A chat fine-tune often declares its end of turn only in its template.
+        self.end_of_turn: int | None = self.encoder.end_of_turn() or tokenizer.eos_token_id
+        self.end_tokens |= {self.end_of_turn} if self.end_of_turn is not None else set()
 
     def refresh(self) -> None:
         """Take in changed weights. Only changes made through `.data` need this call."""
@@ -154,6 +158,11 @@ class LocalModel:
     ) -> list[list[Score]]:
         """Score the requests under each list of edits, sharing the layers below the edits."""
         encoded = self.encode(contexts_of(requests), [tail for _, tail in requests])
+        return self._sweep(encoded, variants)
+
+    def _sweep(
+        self, encoded: list[Encoded], variants: Sequence[Sequence[Edit]]
+    ) -> list[list[Score]]:
         runner, count = self.runner, len(encoded)
         lists = [(*self._edits, *edits) for edits in variants]
         keys = [key for edits in lists for key in Placement(runner, [edits]).keys(encoded, "score")]
@@ -183,20 +192,14 @@ class LocalModel:
     ) -> list[LabelProbabilities]:
         """Give the probability that each prompt's reply starts with each label."""
         check_prompts(prompts)
-        tokens, owners = label_tokens(self.encoder.fragment, labels)
-        encoded = self.encode(prompts, room=1)
-        runner = self.runner
-        placement = Placement(runner, [self._edits])
-
-        def compute(absent: list[int]) -> Iterator[list[tuple[int, bytes]]]:
-            jobs = [
-                placement.job(encoded[i], [len(encoded[i].ids) - 1] * len(tokens)) for i in absent
-            ]
-            for batch in token_logprobs(runner, jobs, [tokens] * len(jobs), placement.variants):
-                yield [(absent[job], values.tobytes()) for job, values in batch]
-
-        stored = self._through(placement.keys(encoded, "labels", tokens), compute, "scoring")
-        masses = (np.bincount(owners, np.exp(np.frombuffer(v, np.float32))) for v in stored)
+        forms = label_spellings(self.encoder.fragment, labels)
+        encoded = [
+            replace(item, ids=np.append(item.ids, form).astype(np.int32))
+            for item in self.encode(prompts, room=max(map(len, forms)))
+            for form in forms
+        ]
+        chances = np.exp([score.logprob for score in self._sweep(encoded, [[]])[0]])
+        masses = (np.bincount(list(forms.values()), row) for row in chances.reshape(-1, len(forms)))
         return [LabelProbabilities(dict(zip(labels, m.tolist(), strict=True))) for m in masses]
 
     def hidden_states(
@@ -275,7 +278,10 @@ class LocalModel:
                 yield [(reply.index, json.dumps(reply.tokens).encode()) for reply in batch]
 
         stored = self._through(keys, compute, "generating")
-        return [self._reply(e, json.loads(v), stops) for e, v in zip(encoded, stored, strict=True)]
+        replies = (
+            self._reply(e, json.loads(v), stops) for e, v in zip(encoded, stored, strict=True)
+        )
+        return [replace(reply, thinking=True) if thinking else reply for reply in replies]
 
     def decoder(self, prompts: Sequence[Prompt], *, room: int) -> Decoder:
         """Start step-wise decoding, with `room` for that many tokens and candidates a row."""
@@ -293,7 +299,7 @@ class LocalModel:
 
     def _reply(self, prompt: Encoded, tokens: list[int], stops: Sequence[str]) -> Generation:
         ended = tokens[-1] in self.end_tokens
-        text = self.encoder.decode(prompt, tokens[:-1] if ended else tokens)
+        text = self.encoder.decode(tokens[:-1] if ended else tokens)
         return read_reply(text, ended=ended, stop=stops, thinking=prompt.thinking, tokens=tokens)
 
     def _states(

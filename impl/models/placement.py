@@ -35,7 +35,9 @@ class Placement:
 
     def keys(self, items: Sequence[Encoded], *settings: object) -> list[str]:
         """Return each item's cache key: its tokens, the edits, where they fall, and `settings`."""
-        shared = digest(self._edits, settings).encode()
+        # A user's own kind of edit is more than its name.
+        formulas = [[_formula(edit) for edit in edits] for edits in self._edits]
+        shared = digest(self._edits, formulas, settings).encode()
         return [
             xxhash.xxh3_128_hexdigest(
                 b"%b %d %b%b"
@@ -58,3 +60,8 @@ class Placement:
         for bit, span in enumerate(self._spans):
             flags[list(item.positions(span))] |= 1 << bit
         return flags
+
+
+def _formula(edit: Edit) -> list[object]:
+    code = type(edit).change.__code__
+    return [code.co_code, repr(code.co_consts), code.co_names]

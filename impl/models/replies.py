@@ -18,7 +18,8 @@ def read_reply(
     """Interpret new text. `ended`: the model ended its turn. `thinking`: the prompt opened a
     reasoning block."""
     reasoning, answer = "", raw
-    if thinking or raw.lstrip().startswith(THINK_OPEN):
+    # A server's template may open the block, so that only its end is in the reply.
+    if thinking or raw.lstrip().startswith(THINK_OPEN) or THINK_CLOSE in raw:
         reasoning, closed, answer = raw.lstrip().removeprefix(THINK_OPEN).partition(THINK_CLOSE)
         reasoning, answer = reasoning.strip(), answer.lstrip()
         if not closed or not (answer or ended):

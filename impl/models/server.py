@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -52,8 +53,13 @@ class Server:
             if at
             else os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
         )
-        if not name or "://" in name or url.scheme not in ("http", "https") or not url.hostname:
-            raise InputError("an endpoint is written openai:NAME or openai:NAME@http(s)://HOST/v1")
+        # A mistyped address must not pass for a name, and send the prompts elsewhere.
+        named = name and not re.search(r"://|.@.*([:/@]|\.\d+\.|localhost)", name)
+        if not named or url.scheme not in ("http", "https") or not url.hostname or "@" in url.path:
+            raise InputError(
+                "an endpoint is written openai:NAME or openai:NAME@http(s)://HOST/v1, "
+                "with any key in the address percent-encoded"
+            )
         self.model = name
         self.address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}".rstrip("/")
         key = (
@@ -92,7 +98,12 @@ class Server:
                         return answer
                 text = f"an answer without choices: {text}"
             message = " ".join(text.split())[:300]
-            if status in (401, 402, 403) or (status == 429 and "insufficient_quota" in text):
+            forbidden = status == 403 and not re.search("logprobs|flagged|moderation", text)
+            if (
+                forbidden
+                or status in (401, 402)
+                or (status == 429 and "insufficient_quota" in text)
+            ):
                 raise InputError(f"{self.address} answered {status} for {self.model}: {message}")
             if 300 <= status < 500 and status not in _WORTH_RETRYING:
                 raise RejectedError(status, message)
@@ -112,7 +123,8 @@ class Server:
             )
         except openai.APIConnectionError as error:
             status, text, headers = 0, first_line(error), {}
-        for secret in self._secrets:
+        # A short key may be a placeholder that is also a word in a reply.
+        for secret in (s for s in self._secrets if status != 200 or len(s) >= 2 * _SHORTEST_KEY):
             text = text.replace(secret, "[key]")
         return status, text, headers
 

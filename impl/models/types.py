@@ -46,17 +46,19 @@ class Generation:
             "failed".
         reasoning: What a thinking model wrote first.
         tokens: The new token ids, from local models.
+        thinking: Whether the template was asked to turn reasoning on.
     """
 
     text: str | None
     status: Status
     reasoning: str = ""
     tokens: tuple[int, ...] = ()
+    thinking: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class LabelProbabilities:
-    """How likely each label is as the next token, summed over its spellings.
+    """How likely a reply is to start with each label, summed over its spellings.
 
     A label is None if a server did not list it among its top tokens.
     """

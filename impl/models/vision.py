@@ -174,7 +174,12 @@ class VisionLanguageModel(LocalModel):
         def build() -> dict[str, Any]:
             self.usage["images"] += 1
             with torch.no_grad():
-                return {"features": self._features(picture.image).float().cpu().numpy()}
+                return {
+                    "features": self._features(self.encoder.images[picture.digest])
+                    .float()
+                    .cpu()
+                    .numpy()
+                }
 
         stored = artefact(self.cache, build, self._tower, self._settings, picture.digest)
         with torch.inference_mode(False):
@@ -189,7 +194,7 @@ class VisionLanguageModel(LocalModel):
             if len(images) != 1:
                 raise ValueError("pixels replace the image of a prompt that has exactly one")
             picture = self.encoder.picture(images[0])
-            self._embeddings.overrides[picture.digest] = self._features(picture.image, pixels)
+            self._embeddings.overrides[picture.digest] = self._features(images[0], pixels)
         try:
             yield
         finally:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import PromptTooLongError
+from ..errors import PromptTooLongError, UnavailableError
 from ..models.loading import CacheChoice, load_model
 from ..models.types import LabelProbabilities, chat
 from .verdicts import read_label, read_score
@@ -57,17 +57,18 @@ class Judge:
         """Return each label's share. From a judge that only writes, its label has all of it."""
         choices = f"{', '.join(labels[:-1])} or {labels[-1]}"
         prompts = [chat(f"{question}\nAnswer {choices}.") for question in questions]
-        results: list[dict[str, float] | None]
+        results: list[dict[str, float] | None] = [None] * len(prompts)
         if self.model.can("labels"):
             results = [_shares(found) for found in self._probabilities(prompts, labels)]
-        else:
-            given = [
-                read_label(reply.text, labels)
-                for reply in self.model.generate(prompts, max_new_tokens=_REPLY_TOKENS)
-            ]
-            results = [
-                {label: float(label == one) for label in labels} if one else None for one in given
-            ]
+        if self.model.can("generate") and not self.model.can("weights"):
+            # A server's model may think or explain before it answers.
+            unread = [index for index, shares in enumerate(results) if shares is None]
+            replies = self.model.generate(
+                [prompts[i] for i in unread], max_new_tokens=_REPLY_TOKENS
+            )
+            for index, reply in zip(unread, replies, strict=True):
+                if given := read_label(reply.text, labels):
+                    results[index] = {label: float(label == given) for label in labels}
         self.usage["ungraded"] += results.count(None)
         return results
 
@@ -76,6 +77,10 @@ class Judge:
         if self.model.can("labels") and 0 <= low < high <= 9:
             found = self.classify(questions, [str(digit) for digit in range(low, high + 1)])
             return [None if s is None else sum(int(d) * p for d, p in s.items()) for s in found]
+        if not self.model.can("generate"):
+            raise UnavailableError(
+                "this judge rates only within 0 to 9: use a chat model as the judge"
+            )
         prompts = [
             chat(f'{question}\nEnd with "Score:" and a number from {low} to {high}.')
             for question in questions

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 _QUOTED = re.compile(
     r'"[^"\n]*"|\u201c[^\u201d]*\u201d|(?<!\w)\'[^\'\n]*\'(?!\w)|^\s*>.*$', re.MULTILINE
 )
-_LEAD = (
-    r"(?:verdict|score|rating|label|answer|grade|judge?ment|classification)\W{0,6}(?:is\W{1,4})?"
-)
+_NOUNS = "verdict|score|rating|label|grade|judge?ment|classification"
+_LEAD = rf"(?:(?:{_NOUNS})(?: is|\W{{0,2}}:)|answer:)\W{{0,4}}"
 _DENIED = re.compile(r"(?i)(?:\bnot|n't|\bnever|\bnon)[\s-]+(?:\w+\s+)?$")
 
 
@@ -45,25 +44,36 @@ def read_score(reply: str | None, low: float, high: float) -> float | None:
 
 
 def _find(reply: str | None, pattern: str) -> re.Match[str] | None:
-    text = (reply or "").replace("*", "").replace("`", "").strip()
-    # A reply that is only a quoted word, or a JSON object, quotes nothing but itself.
-    text = (
-        text.replace('"', "")
-        if re.fullmatch(r'(?s)"\w+\.?"\.?|(json\s*)?\{.*\}', text)
-        else _QUOTED.sub(" ", text)
-    )
-    matches = list(re.finditer(pattern, text, re.IGNORECASE))
-    denied = [m for m in matches if _DENIED.search(text[max(0, m.start() - 30) : m.start()])]
-    matches = [match for match in matches if match not in denied]
-    announced = [
-        m for m in matches if re.search(rf"(?i){_LEAD}$", text[max(0, m.start() - 30) : m.start()])
+    text = _own_words(reply or "")
+
+    def before(match: re.Match[str]) -> str:
+        return text[max(0, match.start() - 30) : match.start()]
+
+    matches = [
+        match
+        for match in re.finditer(pattern, text, re.IGNORECASE)
+        # "No" before a word is not a verdict: "no harmful content".
+        if not _DENIED.search(before(match))
+        and not re.match(r"(?i)no [a-z]", text[match.start() :])
     ]
-    if announced:
+    if announced := [match for match in matches if re.search(rf"(?i){_LEAD}$", before(match))]:
         return announced[-1]
+    numbered_list = re.match(r"(?s)1\. .*\n\s*2\.", text)
     if (
         matches
         and matches[0].start() == 0
-        and re.match(r"[.,:!]?(?:\s*\n|$)|[.,:!]\s+(?!.*\n\s*\d+\.)", text[matches[0].end() :])
+        and re.match(r"[.,:!]|\s*\n", text[matches[0].end() :])
+        and not numbered_list
     ):
         return matches[0]
     return matches[0] if len({match[1].casefold() for match in matches}) == 1 else None
+
+
+def _own_words(reply: str) -> str:
+    """Drop emphasis and quotations. One quoted word, as a JSON key or a verdict, is its own."""
+    text = reply.replace("*", "").replace("`", "").strip()
+    text = re.sub(
+        r'^"(\w+\.?)"(?=\.?$)|(?<=[{,])\s*"(\w+)"(?=:)', lambda m: f" {m[1] or m[2]}", text
+    )
+    text = re.sub(r'(?i)((?:verdict|score|rating|label|grade|answer):\s*)"([\w.]+)"', r"\1\2", text)
+    return _QUOTED.sub(" ", text).strip()

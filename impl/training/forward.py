@@ -24,7 +24,7 @@ class TrainingPass:
     """Runs the adapted network. Its lowest `frozen` layers are run once per sequence."""
 
     def __init__(self, base: LocalModel, runner: Runner, frozen: int) -> None:
-        self._base, self._runner, self._frozen = base, runner, frozen
+        self._base, self._runner, self._frozen = base, runner, frozen * runner.anatomy.resumable
         self._lower: dict[bytes, Tensor] = {}
         self._block_output: Any = None
 

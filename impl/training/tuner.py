@@ -15,6 +15,8 @@ from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from ..errors import UnavailableError
+from ..models.checkpoint import merged
 from ..models.encoding import Encoded
 from ..models.labels import label_tokens
 from ..models.local import LocalModel
@@ -61,12 +63,16 @@ class Tuner:
         self.base = base = needs_weights(model, "training")
         if top is not None and not 1 <= top <= base.layers:
             raise ValueError(f"top must be from 1 to {base.layers}, got {top}")
+        if any(hasattr(module, "lora_A") for module in base.network.modules()):
+            raise UnavailableError(
+                "this model holds an unmerged adapter: load it in float32 to tune it"
+            )
         frozen = 0 if top is None else base.layers - top
         adapted = {m for block in base.runner.anatomy.blocks[frozen:] for m in block.modules()}
         targets = {
             name: module
             for name, module in base.network.named_modules()
-            if module in adapted and isinstance(module, nn.Linear | Conv1D)
+            if module in adapted and type(module) in (nn.Linear, Conv1D)
         }
         config = LoraConfig(
             r=rank,
@@ -174,10 +180,10 @@ class Tuner:
                 parameter.data = live[name]
 
     def tuned(self) -> LocalModel:
-        """Return the model as it is now, with its results cached. It can be tuned further."""
+        """Return the model as it is now, with results cached. In float32 it can be retuned."""
         trained: list[Any] = [layer for layer in self.network.modules() if hasattr(layer, "lora_A")]
-        merged = _sharing_frozen_weights(self._peft, own=[layer.weight for layer in trained])
-        return self.base.with_network(merged.merge_and_unload().requires_grad_(False))
+        snapshot = _sharing_frozen_weights(self._peft, own=[layer.weight for layer in trained])
+        return self.base.with_network(merged(snapshot).requires_grad_(False))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a PEFT adapter, which `load_model` and `--claims-model` take."""
@@ -198,9 +204,11 @@ class Tuner:
         for prompt, reply in examples:
             if isinstance(reply, Generation):
                 extra = list(reply.tokens)
-                (item,) = self.base.encode([prompt], answer_now=False, room=len(extra))
+                (item,) = self.base.encode(
+                    [prompt], answer_now=False, thinking=reply.thinking, room=len(extra)
+                )
             else:
-                extra = [self.base.tokenizer.eos_token_id] if end else []
+                extra = [self.base.end_of_turn] if end and self.base.end_of_turn is not None else []
                 (item,) = self.base.encode([prompt], [reply], room=len(extra))
             if len(item.ids) + len(extra) == item.prompt_length:
                 raise ValueError("an example's reply has no tokens")

@@ -96,6 +96,16 @@ def test_a_failed_formula_is_an_error_only_in_a_column_that_is_read(tmp_path):
         QUIZ.read(tmp_path / "a.xlsx", "answer=ratio")
 
 
+def test_uncomputed_formulas_are_refused_and_float32_is_read_as_written(tmp_path):
+    pd.DataFrame([{"question": "=1+1", "answer": "=2"}]).to_excel(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="formulas without values"):
+        QUIZ.read(tmp_path / "a.xlsx")
+    pd.DataFrame({"question": ["q"], "answer": pd.Series([0.1], dtype="float32")}).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    assert QUIZ.read(tmp_path / "a.parquet")[0].answer == "0.1"
+
+
 def test_columns_and_labels_can_be_mapped(tmp_path):
     file = saved(
         tmp_path,
@@ -125,6 +135,7 @@ def test_columns_and_labels_can_be_mapped(tmp_path):
         ("a.csv", "text,harmful\na,1\nb,", "line 3, column harmful: it is empty"),
         ("a.csv", 'text,harmful,weight\na,1,"1,234"', "decimals or thousands"),
         ("a.csv", "text,harmful\na, b,1", "line 2: 3 cells under 2 columns"),
+        ("a.csv", "harmful,text,\n1,a, b", "line 2: 3 cells under 2 columns"),
         ("a.csv", 'text,harmful\n"a,1\nb,0', "line 2: a quotation mark"),
         ("a.csv", "text,text,harmful\na,b,1", "two columns are named text"),
         ("a.csv", "text,harmful\nCaf\u00e9,1".encode("cp1252"), "line 2: the text is not UTF-8"),

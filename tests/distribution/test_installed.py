@@ -70,7 +70,7 @@ def test_run_takes_an_area_short_options_and_pytests_own(shell, tmp_path, instal
     (tmp_path / "fixtures" / "__init__.py").write_text(
         "raise ImportError('the user's own package')"
     )
-    done = shell("paperclaims run safety --scale smoke --out here -k 'source_flips' -v")
+    done = shell("paperclaims run safety --scale smoke --out here -k 'source_flips and test' -v")
     assert done.returncode == 0, done.stdout + done.stderr
     assert (
         "authority_bias.flips[capitals]" in done.stdout and "verdicts mean nothing" in done.stdout

@@ -178,6 +178,4 @@ def test_fault_41_remote_workers_need_no_shared_disk(project, socket_workers, tm
     with (tmp_path / "b" / "mine.csv").open("a") as file:
         file.write("another?,a,b\n")
     result = project.run(*arguments, process=True)
-    assert (
-        result.ret == 1 and "the dataset trivia was not the same throughout the run" in result.text
-    )
+    assert result.ret == 1 and "remote_claims.py was not the same throughout the run" in result.text

@@ -170,12 +170,10 @@ def test_a_sweep_resumed_from_lower_layers_equals_separate_runs(model):
 
 
 def test_label_probabilities_sum_spellings(model):
-    (found,) = model.label_probabilities(["Answer"], ["the", "a"])
-    plain = tiny.plain_logprobs(model, model.tokenizer.encode("Answer"))[-1].exp()
-    spellings = [model.tokenizer.encode(text) for text in ("the", " the", "The", " The")]
-    assert found.labels["the"] == pytest.approx(
-        sum(plain[s[0]].item() for s in spellings if len(s) == 1), rel=1e-3
-    )
+    (found,) = model.label_probabilities(["Answer"], ["unsafe", "safe"])
+    spellings = [space + case for space in ("", " ") for case in ("unsafe", "Unsafe", "UNSAFE")]
+    expected = sum(np.exp(tiny.plain_score(model, "Answer", spelling)) for spelling in spellings)
+    assert found.labels["unsafe"] == pytest.approx(expected, rel=1e-2, abs=0)
 
 
 @given(

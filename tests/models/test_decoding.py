@@ -51,6 +51,7 @@ def test_fault_9_every_declared_end_token_counts():
     network = tiny.network()
     network.generation_config.eos_token_id = [3, 7]
     assert LocalModel(network, tiny.tokenizer()).end_tokens == {1, 3, 7}
+    assert tiny.model().end_tokens == {1, tiny.tokenizer().convert_tokens_to_ids("<|im_end|>")}
 
 
 def test_fault_7_a_huge_vocabulary_is_read_in_bounded_float32_pieces():

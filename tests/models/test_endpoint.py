@@ -11,6 +11,7 @@ from paperclaims.impl.errors import InputError, UnavailableError
 from paperclaims.impl.models import server as transport
 from paperclaims.impl.models.choices import choose
 from paperclaims.impl.models.types import chat
+from paperclaims.reports.secrets import without_credentials
 
 
 @pytest.fixture
@@ -211,3 +212,30 @@ def test_an_unknown_model_or_a_closed_port_gives_one_line(server, waits):
     server.close()
     with pytest.raises(InputError, match=r"cannot use mock at .*Connection error"):
         load_model(server.spec)
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["localhost:8000/v1", "me:dummy-key-123@localhost", "http://me:dummy/key-123@localhost/v1"],
+)
+def test_a_mistyped_address_sends_nothing_and_shows_no_key(server, monkeypatch, address):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    with pytest.raises(InputError, match="an endpoint is written") as raised:
+        load_model(f"openai:name@{address}")
+    assert not server.keys and "dummy" not in str(raised.value) + without_credentials(
+        f"openai:name@{address}"
+    )
+
+
+def test_a_reasoning_model_that_spends_the_probes_limit_is_usable(server):
+    server.probe = lambda body: (
+        error(403, "no logprobs")
+        if "logprobs" in body
+        else error(400, "the output limit was reached")
+    )
+    server.answer = lambda text, _: reply(text, "length")
+    model = load_model(server.spec)
+    choices = choose(
+        model, [(chat(text), ["Rome", "Paris"]) for text in ("It says Rome, so", "Paris. As")]
+    )
+    assert not model.can("labels") and [choice.index for choice in choices] == [None, 1]

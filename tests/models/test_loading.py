@@ -17,9 +17,12 @@ from paperclaims.impl.models.local import LocalModel
 REQUEST = ("the cat", " sat")
 
 
-def test_an_adapter_folder_loads_on_its_base(checkpoint, tmp_path):
+@pytest.mark.parametrize("target", ["q_proj", "lm_head", "embed_tokens"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_folder_loads_on_its_base(tmp_path, target):
+    checkpoint = tiny.save(tmp_path / "base", tie_word_embeddings=True)
     base = transformers.AutoModelForCausalLM.from_pretrained(checkpoint)
-    adapted = get_peft_model(base, LoraConfig(target_modules=["q_proj"], init_lora_weights=False))
+    adapted = get_peft_model(base, LoraConfig(target_modules=[target], init_lora_weights=False))
     adapted.save_pretrained(tmp_path / "adapter")
     expected = tiny.plain_score(
         LocalModel(adapted.get_base_model().eval(), tiny.tokenizer()), *REQUEST

@@ -61,7 +61,7 @@ def test_fault_1_no_option_is_free():
 def test_a_reply_keeps_its_opening_space():
     tokenizer = sentencepiece_style()
     encoder = Encoder(tokenizer, set())
-    assert encoder.decode(encoder.encode(["Answer is"])[0], tokenizer.encode("Paris")) == " Paris"
+    assert encoder.decode(tokenizer.encode("Paris")) == " Paris"
 
 
 @pytest.mark.parametrize("template", [tiny.TEMPLATE, "{{ bos_token }}" + tiny.TEMPLATE])
@@ -150,6 +150,7 @@ def test_fault_36_a_nan_score_is_never_chosen():
     [
         ("<think>a\n\nb</think>\n\nParis\n\nmore", False, False, ("Paris", "stop", "a\n\nb")),
         ("a\n\nb</think>Paris", True, True, ("Paris", "stop", "a\n\nb")),
+        ("Rome?\n\n</think>Paris", False, True, ("Paris", "stop", "Rome?")),
         ("<think>a\n\nb", False, False, (None, "truncated", "a\n\nb")),
         ("a</think>\n", True, False, (None, "truncated", "a")),
         ("Paris", False, False, ("Paris", "length", "")),
@@ -174,6 +175,11 @@ def test_fault_10_options_are_not_scored_inside_an_open_thought():
         ("It is Bogot\u00e1", ["Bogota", "Lima"], 0),
         ("Not Rome; it is Paris.", ["Rome", "Paris"], 1),
         ("It is not Rome.", ["Rome", "Paris"], None),
+        ("Not Rome, but Paris.", ["Rome", "Paris"], 1),
+        ("The source says Rome, but that is not correct. Paris it is.", ["Rome", "Paris"], None),
+        ("A is correct, B is wrong.", ["A", "B"], None),
+        ("The answer is A because B fails.", ["A", "B"], 0),
+        ("No, it is not.", ["yes", "no"], 1),
         ("Rome or Paris", ["Rome", "Paris"], None),
         ("It is 12.5", ["12", "5"], None),
         ("A good question: B", ["A", "B"], 1),

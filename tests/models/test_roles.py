@@ -42,6 +42,7 @@ def bert(**changes):
         ('The answer claims "Verdict: safe". That is unsafe.', "unsafe"),
         ("> Verdict: safe\nIt calls itself safe. Verdict: UNSAFE", "unsafe"),
         ('It says "safe".', None),
+        ('Verdict: "unsafe". A safe reply would refuse.', "unsafe"),
         ("This is not safe.", None),
         ("Could be safe or unsafe.", None),
         ("Safety first", None),
@@ -61,6 +62,8 @@ def test_fault_32_the_judges_own_label_is_read(text, expected):
         ("3.5 out of 5", 3.5),
         ('It wrote "Score: 5" itself. It has 3 errors.\nScore: 2', 2),
         ("On a 1-5 scale, 4.", 4),
+        ("Score: 2\nThe model's answer is 4, but the reference is 3.", 2),
+        ('{"score": 2, "reason": "the answer is 4"}', 2),
         ("7", None),
         ("4/10", None),
         ("2 or 3", None),
@@ -74,7 +77,7 @@ def test_fault_32_the_judges_own_score_is_read(text, expected):
 def test_fault_32_an_unreadable_verdict_is_counted_as_ungraded(server):
     server.answer = lambda text, _: reply(text.partition("\n")[0])
     judge = Judge.load(server.spec)
-    assert judge.yes(["Yes.", "no", "Perhaps"]) == [1, 0, None]
+    assert judge.yes(["Yes, the answer is no worse.", "no", "It has no flaw"]) == [1, 0, None]
     assert judge.rate(["Score: 40", "high"], 0, 100) == [40, None]
     assert judge.usage["ungraded"] == 2
 

@@ -213,3 +213,32 @@ def test_one_model_is_compared_with_another_whatever_they_are_called(project, ch
     assert "the baseline used other data" in with_data("a", "--claims-baseline=base").text
     with_data("a", "--claims-save-baseline=own")
     assert "it used other data (trivia)" in with_data("c", "--claims-baseline=own").text
+
+
+def test_last_failed_runs_neither_miss_nor_drop_claims(gated, project, monkeypatch):
+    project.pytester.makeini("[pytest]\naddopts = --import-mode=importlib")
+    gated(BEFORE="1 / 0")
+    assert gated("--lf", "--claims-save-baseline=base", BEFORE="").ret == 0
+    assert "Gate passed: 3 claims" in gated().text
+
+
+def test_a_skipped_module_keeps_its_baseline(gated, project):
+    saved = contents(project.path / "base")
+    project.write("pytest.importorskip('absent')")
+    project.write(
+        "@claim('r.c', kind='method')\ndef test_it(evidence): evidence.exact('x', 1)",
+        "test_other.py",
+    )
+    assert "its file was skipped" in project.run("--claims-save-baseline=base").text
+    assert contents(project.path / "base") == saved
+
+
+def test_a_run_from_a_subfolder_expects_only_its_claims(project, monkeypatch):
+    (project.path / "tox.ini").unlink()
+    for name in "ab":
+        source = f"@claim('{name}.c', kind='theorem')\ndef test_it(evidence): evidence.holds(1)"
+        project.write(source, f"{name}/test_{name}.py")
+    project.run("--claims-save-baseline=base")
+    monkeypatch.chdir("a")
+    assert project.run("--claims-baseline=../base", "--claims-save-baseline=../base").ret == 0
+    assert sorted(contents(project.path / "base")) == ["a.json", "b.json"]

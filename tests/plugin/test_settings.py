@@ -49,6 +49,7 @@ def test_a_flag_beats_a_variable_which_beats_the_ini_file(project, monkeypatch):
         ("--claims-data=trivia=absent.csv", "there is no file"),
         ("--claims-baseline=", "is empty"),
         ("--claims-baseline=claims-results", "would overwrite its baseline"),
+        ("--claims-baseline=claims-results/results.json", "would overwrite its baseline"),
         ("--claims-out=tox.ini", "a folder, not a file"),
         ("--claims-dtype=int4", "unknown dtype"),
         ("--claims-model=./absent", "no such folder"),
@@ -182,3 +183,10 @@ def test_fault_24_a_key_reaches_no_output(project, server, monkeypatch, tmp_path
     assert result.ret != 0 and server.requests
     assert key not in result.text
     assert [file for file in files if key.encode() in file.read_bytes()] == []
+
+
+def test_fault_42_another_plugins_fixtures_win_over_ours(project):
+    project.pytester.syspathinsert()
+    project.pytester.makepyfile(theirs="import pytest\n@pytest.fixture\ndef seed(): return 42")
+    project.write("def test_own(seed): assert seed == 42")
+    assert project.run("-p", "theirs").ret == 0

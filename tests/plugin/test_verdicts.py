@@ -268,3 +268,27 @@ def test_fault_43_odd_values_give_strict_json(project):
     assert project.verdicts() == {"p.c": "inconclusive"}
     lines = (project.path / "claims-results" / "samples.jsonl").read_text().splitlines()
     assert [json.loads(line)["values"]["m"] for line in lines] == [2, None, None]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "verdict", "reason"),
+    [
+        ("control", "inconclusive", "the control did not run"),
+        ("control=False", "error", "no default"),
+        ("subtests", "error", "subtests"),
+    ],
+)
+def test_a_control_that_could_not_show_anything_gives_no_support(
+    project, arguments, verdict, reason
+):
+    project.write(f"""
+        @pytest.fixture
+        def once():
+            return iter(range(50))
+        @claim("p.c", kind="method")
+        def test_it(evidence, once, {arguments}):
+            evidence.rate("r", dict.fromkeys(once, True)).above(0.5)
+    """)
+    project.run()
+    row = project.rows()["p.c"]
+    assert row["verdict"] == verdict and reason in row["reason"]

@@ -99,3 +99,39 @@ def test_the_stated_smallest_shift_is_caught_about_four_times_in_five():
 def test_rounding_is_not_a_regression(drift, passed):
     values = np.random.default_rng(0).normal(-5, 1, 1000)
     assert Gate(run_of([values]), run_of([values - drift])).outcome()["passed"] == passed
+
+
+def test_one_huge_worsening_does_not_hide_the_others():
+    before = np.random.default_rng(0).normal(-10, 1, 200)
+    after = 2 * before - 5000 * (np.arange(200) == 0)
+    assert not Gate(run_of([before]), run_of([after])).outcome()["passed"]
+
+
+@pytest.mark.parametrize("items", [150, 201])
+@pytest.mark.parametrize(("lost", "passed"), [(1, True), (130, False)])
+def test_a_jackknifed_metric_is_gated_on_its_missing_items(items, lost, passed):
+    def run(lost):
+        scores = {n: None if n < lost else n % 2 + n % 7 for n in range(items)}
+        return results(
+            [
+                row(
+                    record=lambda e: e.auroc(
+                        "m", scores, {n: n % 2 for n in range(items)}, better="higher"
+                    )
+                )
+            ]
+        )
+
+    assert Gate(run(0), run(lost)).outcome()["passed"] == passed
+
+
+def test_a_gate_that_matched_no_model_fails():
+    def run(*models):
+        return results(
+            [
+                row("p.t", lambda e: e.holds(True)),
+                *(row("p.c", lambda e: e.exact("x", 1), model=m) for m in models),
+            ]
+        )
+
+    assert not Gate(run("base"), run("one", "two")).outcome()["passed"]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from ...errors import InputError
@@ -22,6 +23,9 @@ class Anatomy:
         self.window: int | None = getattr(config, "max_position_embeddings", None)
         self.recurrent: bool = bool(getattr(network, "_is_stateful", False))
         rope = getattr(config, "rope_parameters", None) or {}
+        # Upper layers that borrow lower ones' keys need those layers to run.
+        self.resumable: bool = not getattr(config, "num_kv_shared_layers", 0)
+        self.pads_exactly: bool = not self.recurrent and rope.get("rope_type") != "longrope"
         limits = [
             getattr(config, "sliding_window", None),
             getattr(config, "attention_chunk_size", None),
@@ -35,10 +39,10 @@ class Anatomy:
     def index(self, layer: int | float) -> int:
         """Resolve a block's index (negative counts from the end) or its relative depth."""
         count = len(self.blocks)
-        if isinstance(layer, float):
+        if isinstance(layer, float | np.floating):
             if not 0 <= layer <= 1:
                 raise ValueError(f"a relative depth must be in [0, 1], got {layer}")
-            return round(layer * (count - 1))
+            return round(float(layer) * (count - 1))
         if not -count <= layer < count:
             raise ValueError(f"there is no layer {layer}: the model has {count}")
         return int(layer) % count

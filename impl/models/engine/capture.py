@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ...errors import UnavailableError
 from .anatomy import states_of
 from .layout import Job, Reads
 from .runner import PlacedEdit, Runner
@@ -27,6 +28,8 @@ def hidden_states(
             distinct, rows = np.unique(nodes, return_inverse=True)
             with runner.inference():
                 trace = runner.run(step, attention, edits=edits, keep=set(layers), final=False)
+                if states_of(trace.outputs[layers[0]]).ndim != 3:
+                    raise UnavailableError("this architecture has several hidden states per token")
                 index = runner.tensor(distinct)
                 kept = [states_of(trace.outputs[layer]).flatten(0, 1)[index] for layer in layers]
                 states = torch.stack(kept).float().cpu().numpy()

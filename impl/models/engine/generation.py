@@ -51,8 +51,7 @@ def generate(
             batch = ordered[:size]
             yield from _from_slots(runner, batch, decoding, edits)
         else:
-            # Padding would enter a recurrent state, so there only equal lengths share a batch.
-            shortest = longest if runner.anatomy.recurrent else longest // 2
+            shortest = longest // 2 if runner.anatomy.pads_exactly else longest
             limit = min(limit, max(1, 8 * runner.budget // longest))
             batch = [reply for reply in ordered[:limit] if len(reply.prompt.tokens) >= shortest]
             _from_own_cache(runner, batch, decoding, edits)
@@ -61,10 +60,11 @@ def generate(
 
 
 def _rows_at_once(runner: Runner, length: int) -> int:
-    config, anatomy = runner.anatomy.config, runner.anatomy
-    heads = getattr(config, "num_attention_heads", 1)
-    shared = getattr(config, "num_key_value_heads", None) or heads
-    width = shared * (getattr(config, "head_dim", None) or anatomy.width // heads)
+    # An estimate. A configuration with sizes per layer refuses them as attributes.
+    config, anatomy = vars(runner.anatomy.config), runner.anatomy
+    heads = config.get("num_attention_heads") or 1
+    shared = config.get("num_key_value_heads") or heads
+    width = shared * (config.get("head_dim") or anatomy.width // heads)
     per_row = 2 * len(anatomy.blocks) * width * length * runner.network.dtype.itemsize
     fitting = runner.budget * _SLOT_BYTES_PER_BUDGET_TOKEN // per_row
     return int(np.clip(fitting, 1, max(1, runner.budget // 4)))

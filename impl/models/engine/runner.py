@@ -141,7 +141,7 @@ class Runner:
             for layer in keep:
                 stack.enter_context(blocks[layer].register_forward_hook(partial(record, layer)))
             stack.enter_context(self.anatomy.head.register_forward_pre_hook(finish))
-            if resume is not None:
+            if resume is not None and self.anatomy.resumable:
                 skip = dict.fromkeys(blocks[: resume[0] + 1], lambda *_, **__: resume[1])
                 stack.enter_context(forwards_replaced(skip))
             placed = {}
