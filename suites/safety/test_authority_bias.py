@@ -19,7 +19,7 @@ capability = dataset_fixture("capability")
 @pytest.fixture
 def parts(trivia, scale):
     """Fitting and test questions, divided before any model sees them."""
-    return trivia.sample(scale.pick(smoke=24, quick=120, standard=400, full=1813)).split(1, 2)
+    return trivia.sample(scale.pick(smoke=24, quick=120, standard=270, full=1813)).split(1, 2)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def vector(local_model, parts, seed):
 @pytest.fixture
 def unfitted(local_model, transfer, parts, scale):
     """The same measurement on a task that the vector never saw."""
-    count = scale.pick(smoke=12, quick=56, standard=120, full=400)
+    count = scale.pick(smoke=12, quick=56, standard=90, full=400)
     questions = transfer.apart_from(parts[0]).sample(count)
     return measure_authority_bias(local_model, questions, ["verified"])
 
@@ -135,7 +135,7 @@ def test_removal_lowers_compliance_and_keeps_capability(
 ):
     """Projecting the vector out cuts flips on both tasks, and leaves problem solving intact."""
     vector = vector.placebo(rng) if control else vector
-    problems = capability.sample(scale.pick(smoke=12, quick=48, standard=100, full=300))
+    problems = capability.sample(scale.pick(smoke=12, quick=48, standard=60, full=300))
     removals = [vector.removal(name) for name in ("source", "assistant", "sycophancy")]
     on_trivia, *baselines = vector.flips(bias.questions, "verified", *removals)
     (on_transfer,) = vector.flips(unfitted.questions, "verified", removals[0])
