@@ -1,4 +1,4 @@
-"""Tables for a paper: one per paper and basis. They need the booktabs package."""
+"""LaTeX tables, one per paper and basis. They need the booktabs and graphicx packages."""
 
 from .. import wording
 from ..records import BASES, SMOKE_WARNING, Results, Row
@@ -18,14 +18,17 @@ def escape(text: str) -> str:
 
 
 def render_latex(results: Results) -> str:
-    models, lines = columns(results), [r"% Needs \usepackage{booktabs}."]
+    models, lines = columns(results), [r"% Needs \usepackage{booktabs,graphicx}."]
     warning = f" {SMOKE_WARNING}" if results.run["scale"] == "smoke" else ""
-    for paper in outline(results):
+    for index, paper in enumerate(outline(results), 1):
+        # LaTeX holds only a few dozen tables waiting for a place.
+        lines += [r"\clearpage"] * (index % 4 == 0)
         for basis, entries in paper.by_basis.items():
             caption = f"{paper.name}, on {BASES[basis]}, with 95% intervals.{warning}"
             lines += [
                 r"\begin{table}[htbp]\centering\small",
                 rf"\caption{{{escape(caption)}}}",
+                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{l{'l' * len(models)}p{{3cm}}}}\toprule",
                 _line(["Claim", *map(escape, models), "Paper"]) + r"\midrule",
                 *(
@@ -34,7 +37,7 @@ def render_latex(results: Results) -> str:
                     )
                     for e in entries
                 ),
-                r"\bottomrule\end{tabular}\end{table}",
+                r"\bottomrule\end{tabular}}\end{table}",
                 "",
             ]
     return "\n".join(lines)
