@@ -1,0 +1,1 @@
+"""Methods of the society papers."""

@@ -1,0 +1,1 @@
+"""Claims of the society papers."""
