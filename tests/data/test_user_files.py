@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from paperclaims import Dataset
-from paperclaims.fixtures.columns import Label, Number, Text, Texts
+from paperclaims.fixtures.columns import Label, Number, Numbers, Rest, Text, Texts
 from paperclaims.fixtures.tables import limits
 from paperclaims.impl.errors import InputError
 
@@ -178,3 +178,41 @@ def test_fault_30_a_bad_file_never_falls_back_to_the_shipped_data(project):
     saved(project.path, "mine.csv", "Q,right,wrong\na,b,c\nd,e,f\ng,h,i")
     project.run("--claims-data=trivia=mine.csv::question=Q", "--claims-limit=2")
     assert project.rows()["p.c your_trivia"]["metrics"][0]["value"] == 2
+
+
+FEATURES = Dataset("features", {"label": Text(), "features": Rest()})
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "xlsx"])
+def test_undeclared_columns_are_features_and_a_saved_index_is_not(tmp_path, suffix):
+    frame = pd.DataFrame({"id": ["a"], "Width": [1.5], "y": ["cat"], "features": [2]}, index=[7])
+    path = tmp_path / f"table.{suffix}"
+    {
+        "csv": frame.to_csv,
+        "jsonl": lambda path: frame.to_json(path, orient="records", lines=True),
+        "parquet": frame.to_parquet,
+        "xlsx": frame.to_excel,
+    }[suffix](path)
+    (row,) = FEATURES.read(path, "label=y")
+    assert (row.label, row.features) == ("cat", {"features": 2.0, "width": 1.5})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("label,width\ncat,wide\n", "line 2.*width: expected a number"),
+        ("label,width,age\ncat,,3\n", "line 2.*width: it is empty"),
+        ("label,width,Width\ncat,1,2\n", "two columns are named width"),
+        ("label\ncat\n", "further columns"),
+    ],
+)
+def test_a_bad_feature_is_named(tmp_path, text, cause):
+    (path := tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        FEATURES.read(path)
+
+
+def test_a_list_of_numbers_keeps_its_positions():
+    assert Numbers().read("[1, 2.5]") == Numbers().read("1\n2,5") == (1.0, 2.5)
+    with pytest.raises(ValueError, match="expected a number"):
+        Numbers().read("[1, null, 2]")
