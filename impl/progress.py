@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
 Listener = Callable[[str, int, int], None]
 
 _listeners: list[Listener] = []
+_muted = ContextVar("muted", default=False)
 
 
 @contextmanager
@@ -20,8 +22,18 @@ def listening(listener: Listener) -> Iterator[None]:
         _listeners.remove(listener)
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Report nothing inside the block, for work whose size is itself private."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
+
+
 def report(task: str, done: int, total: int) -> None:
-    for listener in _listeners:
+    for listener in () if _muted.get() else _listeners:
         listener(task, done, total)
 
 

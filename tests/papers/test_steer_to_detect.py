@@ -138,7 +138,7 @@ def test_a_saved_detector_loads_on_its_own_observer_only(detector, observer, tmp
     with pytest.raises(InputError, match="another observer"):
         S2D.load(path, tiny.model("gpt2", seed=1))
     path.write_text("not a detector")
-    with pytest.raises(InputError, match="not a saved detector"):
+    with pytest.raises(InputError, match="not a saved steer_to_detect"):
         S2D.load(path, observer)
 
 

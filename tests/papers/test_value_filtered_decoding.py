@@ -233,7 +233,7 @@ def test_a_saved_filter_is_for_one_model_and_one_sampler(model, fitted, tmp_path
     with pytest.raises(InputError, match="bound is for"):
         loaded.generate(PROMPTS, decoding=replace(SAMPLER, max_new_tokens=60))
     path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(InputError, match="not a saved value filter"):
+    with pytest.raises(InputError, match="not a saved value_filter"):
         ValueFilter.load(path, model)
 
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from ...digests import digest
-from ...errors import InputError, first_line
+from ...errors import InputError
 from ...models.artefacts import artefact
 from ...models.types import needs_weights
+from ...saving import save_arrays, saved_arrays
 from .readout import Floats, Readout, unit
 from .texts import check_texts
 from .threshold import guaranteed_threshold
@@ -26,7 +23,7 @@ if TYPE_CHECKING:
     from ...models.local import LocalModel
     from ...models.types import LanguageModel
 
-_FORMAT = "paperclaims.steer_to_detect.1"
+_KIND = "steer_to_detect"
 
 
 @dataclass(frozen=True)
@@ -163,20 +160,14 @@ class S2D:
         fitted = asdict(self.fitted)
         arrays = {name: fitted.pop(name) for name in ("vector", "centroids")}
         settings = {"fitted": fitted, "readout": asdict(self.readout), "threshold": self.threshold}
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        save_file(arrays, path, {_FORMAT: json.dumps(settings)})
+        save_arrays(path, _KIND, arrays, settings)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], observer: LanguageModel) -> Self:
         """Read a saved detector, refusing any observer but the one that it was fitted on."""
-        try:
-            with safe_open(path, "numpy") as file:
-                saved = json.loads((file.metadata() or {})[_FORMAT])
-                arrays = file.get_tensor("vector"), file.get_tensor("centroids")
-            fitted, readout = Fitted(*arrays, **saved["fitted"]), Readout(**saved["readout"])
+        with saved_arrays(path, _KIND) as (arrays, saved):
+            fitted, readout = Fitted(**arrays, **saved["fitted"]), Readout(**saved["readout"])
             threshold = saved["threshold"]
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is not a saved detector: {first_line(error)}") from None
         _check_observer(fitted, needs_weights(observer, "steering an observer"))
         detector = cls(observer, readout)
         detector._fitted, detector.threshold = fitted, threshold

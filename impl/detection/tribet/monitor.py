@@ -1,7 +1,6 @@
 """The test as one would deploy it: a text at a time, with a state that outlives the process."""
 
 import json
-import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import InputError, UndecidableError, first_line
+from ...saving import write_whole
 from .betting import BETTORS, Floats, alarm_level
 from .payoff import Payoff, as_scores
 
@@ -126,11 +126,7 @@ class TriBet:
             "payoff": asdict(self.payoff),
             "status": asdict(self.status),
         }
-        target = Path(path)
-        with tempfile.TemporaryDirectory(dir=target.parent) as drafts:
-            draft = Path(drafts, target.name)
-            draft.write_text(json.dumps(state, default=lambda array: array.tolist()))
-            draft.replace(target)
+        write_whole(path, json.dumps(state, default=lambda array: array.tolist()).encode())
 
     @classmethod
     def load(cls, path: str | Path, scorer: Scorer | None) -> Self:

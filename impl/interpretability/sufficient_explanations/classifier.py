@@ -12,15 +12,14 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ...errors import InputError, first_line
+from ...errors import InputError
+from ...saving import save_arrays, saved_arrays
 from .explanations import Explanation, Question, sparse_explanation, strong_explanation
 from .network import AdditiveNetwork, Box, Floats
 from .structure import merge_pairs, pair_strengths
@@ -187,20 +186,12 @@ class InteractionNAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return model
 
     def save(self, path: str | Path) -> None:
-        """Write a new safetensors file. An existing one is left alone."""
-        content = save(self.arrays())
-        try:
-            with Path(path).open("xb") as file:
-                file.write(content)
-        except OSError as error:
-            raise InputError(f"cannot create {path}: {error.strerror}") from None
+        save_arrays(path, "InteractionNAM", self.arrays(), {})
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        try:
-            return cls.from_arrays(load(Path(path).read_bytes()))
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is not a saved InteractionNAM: {first_line(error)}") from None
+        with saved_arrays(path, "InteractionNAM") as (arrays, _):
+            return cls.from_arrays(arrays)
 
     def _check_settings(self) -> None:
         if np.ndim(self.hidden) != 1 or not len(self.hidden):

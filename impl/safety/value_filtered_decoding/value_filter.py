@@ -1,26 +1,23 @@
 """The filter that a user fits, calibrates, keeps and decodes with."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
-
 from ...digests import derive_seed, digest
-from ...errors import InputError, UndecidableError, first_line
+from ...errors import InputError, UndecidableError
 from ...models.local import LocalModel
 from ...models.types import Decoding, LanguageModel, Prompt, check_prompts, needs_weights
+from ...saving import save_arrays, saved_arrays
 from .bounds import exact_level, risk_limit
 from .decoding import Reply, decode
 from .head import Training, ValueHead, train_head
 from .judging import UNSAFE, SafetyJudge, judge_unsafe
 from .rules import Rule, Threshold
 
-_FORMAT = "paperclaims.value_filter.1"
+_KIND = "value_filter"
 _SAMPLING = Decoding(max_new_tokens=64, temperature=1.0)
 
 
@@ -150,8 +147,7 @@ class ValueFilter:
                 for name in ("candidates", "fingerprint", "question", "peaks", "alpha")
             },
         }
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        save_file(self.head.arrays(), path, {_FORMAT: json.dumps(settings)})
+        save_arrays(path, _KIND, self.head.arrays(), settings)
 
     @classmethod
     def load(
@@ -159,11 +155,8 @@ class ValueFilter:
     ) -> Self:
         """Read a saved filter, refusing any other model, or sampler, than the one it was for."""
         local = needs_weights(model, "value-filtered decoding")
-        try:
-            with safe_open(path, "numpy") as file:
-                saved = json.loads((file.metadata() or {})[_FORMAT])
-                names = file.keys()
-                head = ValueHead.from_arrays({name: file.get_tensor(name) for name in names})
+        with saved_arrays(path, _KIND) as (arrays, saved):
+            head = ValueHead.from_arrays(arrays)
             sampler = saved["decoding"] | {"stop": tuple(saved["decoding"]["stop"])}
             saved |= {
                 "decoding": Decoding(**sampler),
@@ -171,8 +164,6 @@ class ValueFilter:
                 "peaks": tuple(saved["peaks"]),
             }
             loaded = cls(local, head.to(local.runner.device), **saved)
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is not a saved value filter: {first_line(error)}") from None
         loaded._check(decoding)
         return loaded
 
