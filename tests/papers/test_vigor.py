@@ -188,7 +188,7 @@ def test_every_form_of_mask_is_read_and_instances_are_united(tmp_path, entry):
     ],
 )
 def test_a_bad_annotation_is_named(tmp_path, entry, message):
-    with pytest.raises(InputError, match=f"annotation 1: .*{message}"):
+    with pytest.raises(InputError, match=f"annotation 1.*{message}"):
         vigor.read_scenes(saved(tmp_path, [entry], file_name="7.png"))
 
 

@@ -39,8 +39,11 @@ def read_scenes(path: str | Path, image_dir: str | Path | None = None) -> list[S
             image_id, category_id = _id(entry["image_id"]), _id(entry["category_id"])
             if image_id not in images or category_id not in categories:
                 raise InputError(f"image {image_id} or category {category_id} is not listed")
-            image, category = images[image_id], categories[category_id]
-            name, level = _text(category, "name"), _text(category, "supercategory").lower()
+        with _reading(f"{path}, category {category_id}"):
+            name, level = (_text(categories[category_id], f) for f in ("name", "supercategory"))
+            level = normalize("NFKC", level).lower().rstrip(".")
+        with _reading(f"{path}, annotation {number} of image {image_id}"):
+            image = images[image_id]
             outline = entry.get("segmentation") or _corners(*entry["bbox"])
             mask = Mask.from_coco(outline, int(image["height"]), int(image["width"]))
             instances = found.setdefault(image_id, {}).setdefault(name.casefold(), [])

@@ -40,7 +40,7 @@ class Mask:
         if not polygons or any(p.ndim != 1 or p.size < 6 or p.size % 2 for p in polygons):
             raise InputError("polygons are lists [x1, y1, x2, y2, x3, y3, ...] inside a list")
         if not all((np.abs(p) <= 2 * max(height, width)).all() for p in polygons):
-            raise InputError("a polygon has a point far outside its image")
+            raise InputError("a polygon has a point that is no number, or far outside its image")
         parts = rle.frPyObjects([p.tolist() for p in polygons], height, width)
         return cls._encoded(rle.merge(parts))
 
@@ -65,7 +65,7 @@ class Mask:
 
     @classmethod
     def _from_runs(cls, runs: dict[str, Any], height: int, width: int) -> "Mask":
-        if list(runs["size"]) != [height, width]:
+        if list(map(float, runs["size"])) != [height, width]:
             raise InputError(
                 f"the mask's size is {runs['size']}, but its image's height and width are "
                 f"{[height, width]}"
