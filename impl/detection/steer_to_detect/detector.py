@@ -166,7 +166,7 @@ class S2D:
     def load(cls, path: str | os.PathLike[str], observer: LanguageModel) -> Self:
         """Read a saved detector, refusing any observer but the one that it was fitted on."""
         with saved_arrays(path, _KIND) as (arrays, saved):
-            fitted, readout = Fitted(**arrays, **saved["fitted"]), Readout(**saved["readout"])
+            fitted, readout = Fitted(**arrays | saved["fitted"]), Readout(**saved["readout"])
             threshold = saved["threshold"]
         _check_observer(fitted, needs_weights(observer, "steering an observer"))
         detector = cls(observer, readout)
