@@ -26,14 +26,14 @@ class Study:
         self.held_out = held_out.apart_from(self.training)
         self.texts = [item.text for item in self.training]
         self.lengths = scale.pick(smoke=(4, 16), quick=(4, 8, 16), full=(8, 16, 32, 64))
-        self.sequences = scale.pick(smoke=8, quick=1600, standard=3600, full=800_000)
+        self.sequences = scale.pick(smoke=8, quick=1600, standard=4000, full=800_000)
         self.inverter, self.audit = cache(self._inverter), cache(self._audit)
 
     def _inverter(self, decoder, lengths):
         from paperclaims.impl.privacy.rep2text import Recipe, Rep2Text
         from paperclaims.impl.threads import one_thread
 
-        small = {"soft_tokens": 4, "epochs": 1, "batch": 8, "lr": 3e-3, "instruction": ""}
+        small = {"soft_tokens": 4, "epochs": 1, "batch": 8, "instruction": ""}
         recipe = Recipe(lengths, self.sequences, **self.scale.pick(quick=small, full={}))
         with self.scale.pick(quick=one_thread, standard=nullcontext)():
             return Rep2Text(self.target, decoder, recipe=recipe, seed=self.seed).fit(self.texts)
@@ -45,7 +45,7 @@ class Study:
         if items is None:
             found = documents(self.held_out, pick(smoke=4, quick=60, standard=100, full=1000))
             return inverter.audit(found, lengths=self.lengths, per_pair=pick(smoke=1, quick=3))
-        found = documents(items, pick(smoke=6, quick=60, standard=150, full=1000))
+        found = documents(items, pick(smoke=6, quick=80, standard=150, full=1000))
         return inverter.audit(found, lengths=[n for n in self.lengths if n <= 16])
 
     def likelihood(self, decoder, source="own", items=None):

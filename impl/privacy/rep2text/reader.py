@@ -97,7 +97,8 @@ class Reader:
 
     def greedy(self, soft: Tensor, most: int) -> list[str]:
         """Write at least one token a row, and stop at the end token or after `most`."""
-        inputs, memory = self._prompt(soft), {}
+        inputs = self._prompt(soft)
+        memory: dict[str, Any] = {}
         last = torch.ones(len(soft), 1, dtype=torch.bool, device=self.device)
         written = torch.empty(len(soft), 0, dtype=torch.long, device=self.device)
         while written.shape[1] < most and not (written == self.end).any(1).all():
