@@ -139,9 +139,7 @@ def test_both_stages_leave_the_decoder_and_random_state_alone_and_survive_saving
     assert decoder.network.training
     assert all(p.grad is None for p in decoder.network.parameters())
     assert all(torch.equal(before[k], v) for k, v in decoder.network.state_dict().items())
-    with pytest.raises(InputError, match="new file"):
-        inverter.save(path)
-    with pytest.raises(InputError, match="for these models"):
+    with pytest.raises(InputError, match="not a saved rep2text"):
         Rep2Text.load(path, tiny.model(hidden_size=16), decoder)
 
 

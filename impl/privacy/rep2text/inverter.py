@@ -1,6 +1,5 @@
 """Fits, applies, saves and loads an inverter between two language models."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,15 +8,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 from torch import Tensor, nn
 
 from ...digests import derive_seed, digest
-from ...errors import InputError, UndecidableError, first_line
+from ...errors import InputError, UndecidableError
 from ...models.artefacts import Arrays, artefact
 from ...models.types import needs_weights
 from ...progress import track
+from ...saving import save_arrays, saved_arrays
 from .adapter import Adapter
 from .audit import Audit
 from .pieces import Documents, Piece, checked_texts, cut, passages_by_name
@@ -25,7 +23,6 @@ from .reader import Reader
 from .recipe import Recipe, check_count
 from .training import train
 
-_FORMAT = "rep2text-1"
 # Scoring holds logits for every token, and writing for one token a row.
 _ROWS, _WRITTEN_ROWS = 8, 64
 
@@ -142,29 +139,17 @@ class Rep2Text:
         return Audit(self, documents, self.recipe.lengths if lengths is None else lengths, per_pair)
 
     def save(self, path: str | Path) -> None:
-        """Write a new safetensors file: weights, settings, and a hash of each training text."""
+        """Write one safetensors file: weights, settings, and a hash of each training text."""
         settings = {"layer": self.layer, "seed": self.seed, "recipe": asdict(self.recipe)}
-        content = save(self._fitted(), {_FORMAT: json.dumps(settings)})
-        try:
-            with Path(path).open("xb") as file:
-                file.write(content)
-        except OSError as error:
-            raise InputError(f"cannot write a new file at {path}: {error.strerror}") from None
+        save_arrays(path, "rep2text", self._fitted(), settings)
 
     @classmethod
     def load(cls, path: str | Path, target: Any, decoder: Any) -> Self:
         """Read what `save` wrote. Give it the models that it was trained with."""
-        try:
-            with safe_open(path, "numpy") as file:
-                settings = json.loads((file.metadata() or {})[_FORMAT])
-                state = {name: file.get_tensor(name) for name in list(file.keys())}
+        with saved_arrays(path, "rep2text") as (state, settings):
             recipe = Recipe(**settings["recipe"])
             loaded = cls(target, decoder, settings["layer"], recipe=recipe, seed=settings["seed"])
             loaded._adopt(state)
-        except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise InputError(
-                f"cannot read {path} as an inverter for these models: {first_line(error)}"
-            ) from None
         return loaded
 
     def _train(self, texts: list[str], recipe: Recipe, start: Arrays, rank: int) -> Self:
