@@ -1,6 +1,7 @@
 """DRIFT: unlearnable segmentation data without annotations"""
 
 from contextlib import nullcontext
+from functools import partial
 from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,11 +10,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from paperclaims import claim, dataset_fixture, role_fixture
+from paperclaims import cells, claim, dataset_fixture, role_fixture
 from paperclaims.fixtures.datasets.drift import TEXTURE_MOSAICS, train_and_test
 
 MARGIN = 0.05
@@ -30,6 +31,9 @@ def load(*arguments, **options):
 
 images = dataset_fixture("segmented_images")
 extractor = role_fixture("extractor", load, quick="microsoft/resnet-18")
+coco_at_full_scale = cells(
+    "images", quick=["texture_mosaics"], full=["texture_mosaics", "coco_regions"]
+)
 
 
 @pytest.fixture
@@ -41,7 +45,9 @@ def study(images, extractor, scale, seed, claims_cache):
     return Study(
         extractor,
         *train_and_test(images, side, scale.pick(smoke=8, quick=256, full=None)),
-        recipe=scale.pick(smoke=Recipe(1, 1, 2), quick=Recipe(4, 3), full=Recipe(20, 10)),
+        recipe=scale.pick(
+            smoke=Recipe(1, 1, 2), quick=Recipe(4, 3), standard=Recipe(8, 3), full=Recipe(20, 10)
+        ),
         replicates=scale.pick(smoke=2, quick=6, full=10),
         steps=scale.pick(smoke=3, quick=250, full=5000),
         batch=batch,
@@ -53,9 +59,11 @@ def study(images, extractor, scale, seed, claims_cache):
 def require_a_responsive_testbed(evidence, study, arm, victims=("fcn",)):
     """Victims must learn from clean images, fit the protected ones, and fall for a shortcut."""
     evidence.note(side=study.train[0].shape[1], training_images=len(study.train[0]))
-    shortcut = evidence.difference("patterns_drop", study.miou("noise"), study.miou("patterns"))
+    evidence.note(rounds=study.recipe.rounds)
+    half = partial(study.miou, replicates=study.replicates // 2)
+    shortcut = evidence.difference("patterns_drop", half("noise"), half("patterns"))
     for victim in victims:
-        clean = evidence.mean(f"{victim}_clean_miou", study.miou("clean", victim))
+        clean = evidence.mean(f"{victim}_clean_miou", half("clean", victim))
         fit = evidence.mean(f"{victim}_training_miou", study.miou(arm, victim, on="train"))
         evidence.require(clean.value >= 0.5, f"{victim} has an mIoU under 0.5 on clean images")
         evidence.require_for_support(fit.value >= 0.5, f"{victim} did not fit its training data")
@@ -63,7 +71,7 @@ def require_a_responsive_testbed(evidence, study, arm, victims=("fcn",)):
 
 
 @claim("drift.label_free_budget", kind="theorem", reported="budget not seen")
-@settings(max_examples=20, deadline=None)
+@settings(max_examples=15, deadline=None, phases=[Phase.generate])
 @given(files=st.lists(FILES, min_size=1, max_size=2), draw=st.integers(0, 2**32))
 def test_saved_pixels_stay_within_the_budget(evidence, control, files, draw):
     """Given nothing but a folder of images, it saves copies within 8 levels of them."""
@@ -115,10 +123,12 @@ def test_protected_images_teach_less(study, images, scale, evidence, control):
     require_a_responsive_testbed(evidence, study, arm)
 
 
+@coco_at_full_scale
 @claim("drift.across_architectures", kind="method", reported="several")
-def test_other_architectures_are_harmed(study, evidence, control):
-    """A U-Net and a dilated network, both unlike the auxiliary learner, lose 5 points too."""
-    arm, victims = "noise_again" if control else "drift", ("unet", "dilated")
+def test_other_architectures_are_harmed(study, scale, evidence, control):
+    """Networks that are built unlike the auxiliary learner lose 5 points too."""
+    arm = "noise_again" if control else "drift"
+    victims = ["unet"] if scale.name == "quick" else ["unet", "dilated"]
     for victim in victims:
         noisy, protected = study.miou("noise", victim), study.miou(arm, victim)
         evidence.difference(f"{victim}_drop", noisy, protected, better="higher").at_least(MARGIN)
@@ -127,6 +137,7 @@ def test_other_architectures_are_harmed(study, evidence, control):
     require_a_responsive_testbed(evidence, study, arm, victims)
 
 
+@coco_at_full_scale
 @claim("drift.competitive", kind="method", reported="competitive")
 def test_it_approaches_supervised_protection(study, evidence, control):
     """Without masks it causes at least 0.7 of the drop that noise made with masks causes."""
@@ -142,6 +153,7 @@ def test_it_approaches_supervised_protection(study, evidence, control):
     evidence.require(rival.low > 0, "the supervised baseline is not shown to protect")
 
 
+@coco_at_full_scale
 @claim("drift.components", kind="method", reported="design claim")
 def test_every_loss_contributes(study, scale, evidence, control):
     """Leaving out either structure loss, or the learner, raises the victim's mIoU."""

@@ -1,5 +1,6 @@
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sklearn.metrics import jaccard_score
 from torch import nn
 
 from paperclaims.fixtures.datasets.drift import SEGMENTED_IMAGES, train_and_test
+from paperclaims.fixtures.scales import Scale
 from paperclaims.impl.errors import InputError
 from paperclaims.impl.privacy.drift import (
     COUNTERMEASURES,
@@ -30,6 +32,9 @@ from paperclaims.impl.privacy.drift.__main__ import main
 from paperclaims.impl.privacy.drift.networks import seeded
 from paperclaims.impl.privacy.drift.pixels import as_input, as_levels, by_tiles
 from paperclaims.impl.privacy.drift.structure import Structure
+from paperclaims.reports.evidence import Evidence
+from paperclaims.reports.verdicts import decide
+from paperclaims.suites.privacy import test_drift as suite
 
 
 def noise(*shape):
@@ -244,3 +249,20 @@ def test_a_users_palette_masks_are_read_as_classes(tmp_path):
 def test_bad_input_is_refused(call):
     with pytest.raises(InputError):
         call()
+
+
+@pytest.mark.parametrize(
+    ("rise", "control", "supported"), [(0.1, False, True), (0.1, True, False), (0, False, False)]
+)
+def test_the_ablation_claim_finds_a_planted_rise_alone(rise, control, supported):
+    rng = np.random.default_rng(1)
+    means = {"clean": 0.7, "noise": 0.7, "patterns": 0.2, "drift": 0.4, "drift_again": 0.4}
+
+    def miou(arm, victim="fcn", on="test", replicates=6):
+        mean = 0.9 if on == "train" else means.get(arm, 0.4 + rise)
+        return dict(enumerate(rng.normal(mean, 0.01, replicates)))
+
+    study = SimpleNamespace(miou=miou, train=[noise(1, 4, 4, 3)], recipe=Recipe(), replicates=6)
+    suite.test_every_loss_contributes(study, Scale("standard"), evidence := Evidence(), control)
+
+    assert (decide(list(evidence.metrics.values()))[0] == "supported") == supported
