@@ -1,0 +1,62 @@
+"""Checks on counts, shaped (bins, neurons) or (datasets, bins, neurons), and splits by trial."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...errors import InputError
+
+Array = NDArray[Any]
+
+
+def numbers(values: ArrayLike, name: str) -> Array:
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers") from None
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite")
+    return array
+
+
+def counts(values: ArrayLike, name: str) -> Array:
+    array = numbers(values, name)
+    if array.ndim not in (2, 3) or not array.size:
+        raise InputError(f"{name} must be (bins, neurons) or (datasets, bins, neurons), not empty")
+    if (array < 0).any() or (array % 1).any():
+        raise InputError(f"{name} must be counts: whole numbers from 0 up")
+    return array.astype(np.float32)
+
+
+def checked(events: ArrayLike, bursts: ArrayLike, neurons: int | None = None) -> list[Array]:
+    e, b = counts(events, "events"), counts(bursts, "bursts")
+    if e.shape != b.shape:
+        raise InputError(f"events have the shape {e.shape}, and bursts {b.shape}")
+    if (b > e).any():
+        raise InputError("a bin has more bursts than events; every burst is also an event")
+    if neurons not in (None, e.shape[-1]):
+        raise InputError(f"the model has {neurons} neurons, and the counts {e.shape[-1]}")
+    return [e, b]
+
+
+def require_bursts(bursts: Array) -> None:
+    if not bursts.any(axis=(-2, -1)).all():
+        raise InputError("there are no bursts to fit; are the spike times in seconds?")
+
+
+def trial_numbers(trials: ArrayLike, bins: int) -> Array:
+    """Number the trials from 0, in order of appearance."""
+    labels = np.asarray(trials)
+    if labels.shape != (bins,) or (labels != labels).any():
+        raise InputError(f"trials must give one label for each of the {bins} bins")
+    _, first, index = np.unique(labels.astype(str), return_index=True, return_inverse=True)
+    return first.argsort().argsort()[index]
+
+
+def fold_masks(trials: Array, folds: int) -> list[Array]:
+    """Runs of consecutive whole trials, since neighbouring bins are correlated."""
+    count = trials.max() + 1
+    if not 2 <= folds <= count:
+        raise InputError(f"folds must be from 2 to the number of trials ({count}); got {folds}")
+    return [trials * folds // count == fold for fold in range(folds)]
