@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from paperclaims.fixtures.dataset import Dataset as Dataset
     from paperclaims.fixtures.plugin import cells as cells
     from paperclaims.fixtures.plugin import dataset_fixture as dataset_fixture
+    from paperclaims.fixtures.plugin import model_fixture as model_fixture
     from paperclaims.fixtures.plugin import role_fixture as role_fixture
     from paperclaims.impl.models.loading import load_model as load_model
     from paperclaims.reports.claims import claim as claim
@@ -24,6 +25,7 @@ _HOMES = {
     "load_model": "impl.models.loading",
     "load_results": "reports.frames",
     "load_samples": "reports.frames",
+    "model_fixture": "fixtures.plugin",
     "role_fixture": "fixtures.plugin",
 }
 __all__ = list(_HOMES)

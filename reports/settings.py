@@ -41,9 +41,9 @@ class Settings:
     ) -> None:
         self._options, self._folder = options, folder
         self.seat = seat or Seat()
-        chosen = [self._model("model", spec) for spec in self._all("model")]
-        self.models = _labelled(chosen or [DEFAULT_MODEL])
-        self.trainees = _labelled(chosen or [DEFAULT_TRAINEE])
+        self._chosen = [self._model("model", spec) for spec in self._all("model")]
+        self.models = self.models_or([DEFAULT_MODEL])
+        self.trainees = self.models_or([DEFAULT_TRAINEE])
         self.roles = {role: self._model("role", spec) for role, spec in self._pairs("role").items()}
         self.data = {name: self._file(value) for name, value in self._pairs("data").items()}
         self.scale = self._one("scale") or "quick"
@@ -118,6 +118,10 @@ class Settings:
         if path and any(part.is_file() for part in (path, *path.parents)):
             raise self._bad(name, "a folder, not a file")
         return path
+
+    def models_or(self, defaults: list[str]) -> list[ModelChoice]:
+        """Return the user's models under test, or these if there are none."""
+        return _labelled(self._chosen or defaults)
 
     def _model(self, name: str, spec: str) -> str:
         from_file = bool(self._options[name][1]) and not spec.startswith("openai:")

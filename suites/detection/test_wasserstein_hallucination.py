@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from paperclaims import claim, dataset_fixture, role_fixture
+from paperclaims import claim, dataset_fixture, model_fixture, role_fixture
 from paperclaims.impl.detection.wasserstein_hallucination import (
     SIGNALS,
     Study,
@@ -19,10 +19,10 @@ from paperclaims.impl.detection.wasserstein_hallucination import (
     transport_scores,
 )
 from paperclaims.impl.detection.wasserstein_hallucination.signals import ORDER
-from paperclaims.reports.settings import settings_of
 from paperclaims.reports.statistics import auroc
 
 questions = dataset_fixture("open_questions")
+generator = model_fixture(quick="HuggingFaceTB/SmolLM2-135M-Instruct")
 auxiliary = role_fixture("auxiliary", quick="distilbert/distilgpt2")
 judge = role_fixture("judge", optional=True)
 nli_if_given = role_fixture("nli", optional=True)
@@ -30,22 +30,6 @@ nli = role_fixture("nli")
 
 TOLERANCE = 1e-6
 CLOUDS = arrays(float, st.tuples(st.integers(1, 6), st.just(3)), elements=st.floats(-10, 10))
-
-
-def pytest_generate_tests(metafunc):
-    """`generator` is the trainee, or else `model`, since the trainee cannot be an endpoint."""
-    if "generator" in metafunc.fixturenames:
-        choices = settings_of(metafunc.config).trainees
-        name = "model" if any(c.spec.startswith("openai:") for c in choices) else "trainee"
-        metafunc.fixturenames.append(name)
-        labels = [choice.label for choice in choices]
-        metafunc.parametrize(name, choices, ids=labels, indirect=True, scope="module")
-
-
-@pytest.fixture
-def generator(request):
-    (name,) = {"model", "trainee"} & request.node.callspec.params.keys()
-    return request.getfixturevalue(name)
 
 
 @pytest.fixture

@@ -233,3 +233,22 @@ def test_a_costly_cell_runs_only_at_its_scales(project):
     assert list(project.rows()) == ["p.cheap"]
     project.run("--claims-scale=standard")
     assert list(project.rows()) == ["p.cheap", "p.costly"]
+
+
+def test_a_suite_chooses_its_own_default_models_by_scale(project, checkpoint, server, tmp_path):
+    larger = tiny.save(tmp_path / "larger")
+    project.write(f"""
+        from paperclaims import model_fixture
+        small, large = {str(checkpoint)!r}, {str(larger)!r}
+        writer = model_fixture(quick=small, standard=[small, large])
+
+        @claim("p.writes", kind="model")
+        def test_it(writer, evidence):
+            evidence.exact("has_weights", float(writer.can("weights"))).above(0)
+    """)
+    project.run()
+    assert project.verdicts() == {"p.writes tiny": "supported"}
+    project.run("--claims-scale=standard")
+    assert set(project.rows()) == {"p.writes tiny", "p.writes larger"}
+    project.run("--claims-scale=standard", f"--claims-model=openai:mine@{server.url}")
+    assert project.verdicts() == {"p.writes mine": "refuted"}
