@@ -39,7 +39,7 @@ class Picture:
             raise ValueError("it has several frames; save each as an image")
         base = "L" if file.mode in ("1", "L", "LA") else "RGB"
         mode = base + "A" * file.has_transparency_data
-        pixels = np.atleast_3d(ImageOps.exif_transpose(file).convert(mode))
+        pixels = np.atleast_3d(np.asarray(ImageOps.exif_transpose(file).convert(mode)))
         profile = None if file.mode in ("CMYK", "LAB") else file.info.get("icc_profile")
         return cls(pixels[..., : len(base)], pixels[..., len(base) :], profile)
 
