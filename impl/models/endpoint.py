@@ -76,7 +76,7 @@ class Endpoint:
         # Never the same twice, so that nothing fitted on a server's answers outlives them.
         self.fingerprint = digest(self.name, uuid4().hex)
         self._remembered: dict[str, bytes] | None = None if cache is None else {}
-        self._cache = cache if cache and reuse else Cache(None)
+        self.cache = cache if cache and reuse else Cache(None)
 
     def __repr__(self) -> str:
         return f"<Endpoint {self.name}>"
@@ -186,7 +186,7 @@ class Endpoint:
         self.usage["requests"] += len(keys)
         wanted = [keys[index] for index in todo]
         found = dict(
-            zip(wanted, self._cache.through(digest(self.name), wanted, compute, task), strict=True)
+            zip(wanted, self.cache.through(digest(self.name), wanted, compute, task), strict=True)
         )
         return [
             json.loads(found.get(key) or remembered.get(key) or b'{"lost": "failed"}')
