@@ -1,0 +1,99 @@
+"""Stage 1: grow a pool towards the questions on which it agrees too much."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from ...errors import InputError
+from ...models.types import LanguageModel
+from ...progress import track
+from .attributes import BANK, Attribute, Bank
+from .pool import Pool, answer_entropy
+from .survey import Question, checked_questions
+from .writing import ModelWriter, Templates, Writer
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a pool grows. All but `rounds` are the paper's or its code's defaults.
+
+    Attributes:
+        initial: Personas per mode to start with.
+        temperature: Of the softmax over the modes' variability.
+        patch_share: The part of each round that is written for single questions.
+        patched: How many of the lowest-entropy questions get that part.
+    """
+
+    initial: int = 10
+    rounds: int = 5
+    temperature: float = 0.3
+    patch_share: float = 0.3
+    patched: int = 3
+
+    def __post_init__(self) -> None:
+        if min(self.initial, self.rounds, self.patched) < 1 or not self.temperature > 0:
+            raise InputError("initial, rounds, patched and temperature must be positive")
+        if not 0 <= self.patch_share <= 1:
+            raise InputError(f"patch_share must be from 0 to 1, got {self.patch_share}")
+
+
+def build_proxies(
+    model: LanguageModel,
+    questions: Sequence[Question],
+    n: int = 300,
+    *,
+    population: str | None = None,
+    bank: Bank = BANK,
+    sampling: Sampling | None = None,
+    writer: LanguageModel | None = None,
+    templates: bool = False,
+    seed: int = 0,
+) -> Pool:
+    """Return `n` personas that disagree on the training `questions`. No human answer is read.
+
+    `writer`, or else `model`, writes the personas, unless they come from `templates`.
+    """
+    questions, sampling = checked_questions(questions), sampling or Sampling()
+    modes = bank.modes
+    if not questions:
+        raise InputError("give one or more training questions")
+    if n < (first := sampling.initial * (len(modes) + 1)):
+        raise InputError(f"n={n} is below the {first} initial personas: lower Sampling.initial")
+    author: Writer = Templates() if templates else ModelWriter(writer or model, population)
+    modes["survey"] = [*bank.core, *author.derive(questions)]
+    rng = np.random.default_rng(seed)
+
+    def recruit(orders: Sequence[tuple[str, Sequence[Attribute]]]) -> Pool:
+        personas = author.personas([attributes for _, attributes in orders], rng)
+        recruits = Pool(model, personas, population=population, modes=[m for m, _ in orders])
+        recruits.answers(questions)
+        return recruits
+
+    pool = recruit([mode for mode in modes.items() for _ in range(sampling.initial)])
+    derived: dict[Question, list[Attribute]] = {}
+    sizes = [len(part) for part in np.array_split(range(n - first), sampling.rounds) if len(part)]
+    for size in track(sizes, "growing the pool"):
+        entropy = {q: answer_entropy(q, picks) for q, picks in pool.answers(questions).items()}
+        scores = [variability(pool, mode, entropy) for mode in modes]
+        names, patches = list(modes), round(size * sampling.patch_share)
+        chances = softmax(np.array(scores) / sampling.temperature)
+        drawn = rng.choice(len(names), size - patches, p=chances)
+        orders = [(names[index], modes[names[index]]) for index in drawn]
+        lowest = sorted(questions, key=entropy.__getitem__)[: min(sampling.patched, patches)]
+        for rank, question in enumerate(lowest):
+            if question in derived:
+                attributes = [*modes[names[np.argmax(scores)]], *derived[question]]
+            else:
+                attributes = derived[question] = author.derive([question])
+            orders += [("question", attributes)] * len(range(rank, patches, len(lowest)))
+        pool = pool.joined(recruit(orders))
+    return pool
+
+
+def variability(pool: Pool, mode: str, entropy: Mapping[Question, float]) -> float:
+    """A mode's mean entropy, weighted to the questions on which the whole pool has least."""
+    members = np.array(pool.modes) == mode
+    within = [answer_entropy(question, pool.known[question][members]) for question in entropy]
+    return float(np.average(within, weights=[1 / (value + 1e-6) for value in entropy.values()]))
