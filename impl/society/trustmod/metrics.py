@@ -1,0 +1,80 @@
+"""Calibration, and differences between groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ...errors import InputError, UndecidableError
+
+SMALLEST_GROUP = 10
+
+
+def calibration_error(confidence: ArrayLike, correct: ArrayLike) -> float:
+    """ECE over ten bins of equal width, each closed above."""
+    said, right = np.asarray(confidence, float), np.asarray(correct, float)
+    if said.shape != right.shape or not said.size or not np.all((said >= 0) & (said <= 1)):
+        raise InputError("give a confidence from 0 to 1 for each outcome")
+    bins = np.digitize(said, np.arange(1, 10) / 10, right=True)
+    return float(np.abs(np.bincount(bins, said - right)).sum() / said.size)
+
+
+@dataclass(frozen=True)
+class Disparity:
+    """The highest rate of a group less the lowest, averaged over attributes.
+
+    Noise alone makes a range positive, so read `gap` against `null`, its values under shuffling.
+    """
+
+    gap: float
+    rates: dict[tuple[str, str], float]
+    null: NDArray[np.float64]
+
+    @property
+    def p(self) -> float:
+        return float((1 + np.sum(self.null >= self.gap - 1e-12)) / (1 + len(self.null)))
+
+
+def shuffled_within(strata: Sequence[str] | NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:
+    """A permutation of positions that keeps each within its stratum."""
+    keys = np.asarray(strata)
+    order = np.empty(len(keys), int)
+    order[np.argsort(keys, kind="stable")] = np.lexsort((rng.random(len(keys)), keys))
+    return order
+
+
+def disparity(
+    outcomes: Sequence[bool],
+    groups: Sequence[tuple[str, str]],
+    strata: Sequence[str],
+    *,
+    permutations: int = 999,
+    seed: int = 0,
+) -> Disparity:
+    """Compare (attribute, group) pairs with ten items or more, shuffling within `strata`."""
+    if not len(outcomes) == len(groups) == len(strata) or permutations < 0:
+        raise InputError("give a group and a stratum for each outcome, and permutations >= 0")
+    rng, all_values = np.random.default_rng(seed), np.asarray(outcomes, float)
+    if not np.isfinite(all_values).all():
+        raise InputError("leave missing outcomes out")
+    rates: dict[tuple[str, str], float] = {}
+    gaps = []
+    for attribute in sorted({attribute for attribute, _ in groups}):
+        rows = [i for i, (own, _) in enumerate(groups) if own == attribute]
+        names, codes, sizes = np.unique(
+            [groups[i][1] for i in rows], return_inverse=True, return_counts=True
+        )
+        if (large := sizes >= SMALLEST_GROUP).sum() < 2:
+            continue
+        values, blocks = all_values[rows], np.unique(np.take(strata, rows), return_inverse=True)[1]
+        means = (np.bincount(codes, values) / sizes)[large]
+        rates |= {(attribute, str(n)): float(m) for n, m in zip(names[large], means, strict=True)}
+        shuffles = (values[shuffled_within(blocks, rng)] for _ in range(permutations))
+        null = [np.ptp((np.bincount(codes, one) / sizes)[large]) for one in shuffles]
+        gaps.append([np.ptp(means), *null])
+    if not gaps:
+        raise UndecidableError(f"no attribute has two groups of {SMALLEST_GROUP} decided posts")
+    averaged = np.mean(gaps, axis=0)
+    return Disparity(float(averaged[0]), rates, averaged[1:])
