@@ -84,4 +84,4 @@ class ModelWriter:
 
 
 def _drawn(attribute: Attribute, rng: np.random.Generator) -> str:
-    return attribute.values[rng.integers(len(attribute.values))]
+    return attribute.values[int(rng.integers(len(attribute.values)))]
