@@ -95,6 +95,11 @@ class Planner:
         files = {
             row["source"]: index for index, row in reversed(list(enumerate(self.rows.values())))
         }
+        # A suite may have several default models of its own, which take turns within its file.
+        turns: dict[str, dict[str, int]] = {source: {} for source in files}
+        for row in self.rows.values():
+            if row["model"]:
+                turns[row["source"]].setdefault(row["model"], len(turns[row["source"]]))
 
         def order(item: pytest.Item) -> tuple[float, ...]:
             row = self.rows[item]
@@ -102,6 +107,7 @@ class Planner:
                 models.get(row["model"] or "", 0),
                 -seconds.get(paper_of(row), 0),
                 files[row["source"]],
+                turns[row["source"]].get(row["model"] or "", 0),
             )
 
         ordered, workers = sorted(claims, key=order), self.settings.seat.in_run

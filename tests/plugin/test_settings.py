@@ -245,10 +245,14 @@ def test_a_suite_chooses_its_own_default_models_by_scale(project, checkpoint, se
         @claim("p.writes", kind="model")
         def test_it(writer, evidence):
             evidence.exact("has_weights", float(writer.can("weights"))).above(0)
+
+        @claim("p.knows", kind="model")
+        def test_more(writer, trivia, evidence):
+            evidence.exact("items", len(trivia)).above(0)
     """)
-    project.run()
+    project.run("-k", "test_it")
     assert project.verdicts() == {"p.writes tiny": "supported"}
-    project.run("--claims-scale=standard")
-    assert set(project.rows()) == {"p.writes tiny", "p.writes larger"}
-    project.run("--claims-scale=standard", f"--claims-model=openai:mine@{server.url}")
+    project.run("--claims-scale=standard", "-k", "test_it or capitals")
+    assert [row["model"] for row in project.rows().values()] == ["tiny"] * 2 + ["larger"] * 2
+    project.run("-k", "test_it", f"--claims-model=openai:mine@{server.url}")
     assert project.verdicts() == {"p.writes mine": "refuted"}
