@@ -1,0 +1,51 @@
+"""Checks on what callers pass: arrays, lists, or tensors on any device."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ...errors import InputError
+
+Array = NDArray[Any]
+
+
+def numbers(values: Any, name: str, dimensions: int) -> Array:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = (values.double() if values.is_floating_point() else values).numpy()
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers") from None
+    if array.ndim != dimensions or not np.isfinite(array).all():
+        raise InputError(f"{name} must be a {dimensions}-dimensional array of finite numbers")
+    return array
+
+
+def indices(values: Any, name: str, stop: int, *, start: int = 0, dimensions: int = 1) -> Array:
+    array = numbers(values, name, dimensions)
+    if ((array % 1 != 0) | (array < start) | (array >= stop)).any():
+        raise InputError(f"{name} must be whole numbers from {start} to {stop - 1}")
+    return array.astype(np.int64)
+
+
+def node_set(values: Any, name: str, nodes: int) -> Array:
+    """Return the nodes that a boolean mask, or a list of node numbers, selects."""
+    array = values.cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
+    if array.dtype == bool:
+        if array.shape != (nodes,):
+            raise InputError(f"{name} must have one entry for each of the {nodes} nodes")
+        array = np.flatnonzero(array)
+    chosen = np.unique(indices(array, name, nodes))
+    if not 0 < len(chosen) == len(array):
+        raise InputError(f"{name} must be a boolean mask or distinct node numbers, and not empty")
+    return chosen
+
+
+def edge_list(edges: Any, nodes: int) -> Array:
+    pairs = indices(getattr(edges, "edge_index", edges), "edges", nodes, dimensions=2)
+    if len(pairs) != 2:
+        raise InputError("edges must have the shape (2, number of edges)")
+    return pairs

@@ -1,0 +1,160 @@
+"""Training with a decay of its own for the final layer."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from typing import Self
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from ...errors import InputError
+from ...progress import track
+from ...saving import FilePath, save_arrays, saved_arrays
+from ...threads import one_thread
+from .graph import Graph, Split
+from .inputs import Array, node_set
+from .networks import Neighbourhoods, Networks
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The authors' settings for Cora. `heads`, `validate_every` and `batch` are ours."""
+
+    architecture: str = "gcn"
+    epochs: int = 2000
+    width: int = 64
+    heads: int = 1
+    dropout: float = 0.6
+    rate: float = 0.015
+    final_rate: float = 0.01
+    decay: float = 5e-4
+    final_decay: float = 1e-4
+    validate_every: int = 20
+    batch: int = 4
+
+    def __post_init__(self) -> None:
+        if self.architecture not in ("gcn", "gat"):
+            raise InputError("the architecture is gcn or gat")
+        counts = (self.epochs, self.width, self.heads, self.validate_every, self.batch)
+        if min(counts) < 1 or self.width % self.heads:
+            raise InputError("counts must be at least 1, and the width a multiple of the heads")
+        rates = (self.rate, self.final_rate, self.decay, self.final_decay)
+        if not (0 <= self.dropout < 1 and all(0 <= rate < math.inf for rate in rates)):
+            raise InputError("dropout must be in [0, 1), and rates and decays finite and 0 or more")
+
+
+CITESEER = Recipe(dropout=0.5, rate=0.01, final_decay=4.5e-4)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One network to train. Without a `final_decay` it takes the recipe's."""
+
+    split: Split
+    final_decay: float | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """The final layer and its input for every node, at the lowest validation loss."""
+
+    representation: Array
+    centroids: Array
+    bias: Array
+    epoch: Array
+
+    @property
+    def logits(self) -> Array:
+        return np.asarray(self.representation.astype(float) @ self.centroids + self.bias)
+
+    def save(self, path: FilePath) -> None:
+        save_arrays(path, "graph network", asdict(self), {})
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        with saved_arrays(path, "graph network") as (arrays, _):
+            return cls(**arrays)
+
+
+def train(graph: Graph, runs: Sequence[Run], recipe: Recipe | None = None) -> list[Trained]:
+    """Train a network for each run, several at a time, on one CPU thread."""
+    recipe, nodes = recipe or Recipe(), len(graph.labels)
+    if not runs:
+        raise InputError("there are no runs to train")
+    for run in runs:
+        parts = (run.split.train, run.split.validation, run.split.test)
+        node_set(np.concatenate(parts), "the parts of a split together", nodes)
+        if any((graph.labels[node_set(part, "a split", nodes)] < 0).any() for part in parts[:2]):
+            raise InputError("every training and validation node needs a label")
+        if not 0 <= (run.final_decay or 0) < math.inf or run.seed < 0:
+            raise InputError("a run's final decay and seed must be finite and 0 or more")
+    trained = []
+    with one_thread(), _without_denormals(), torch.enable_grad():
+        for _, group in groupby(
+            runs, lambda run: (len(run.split.train), len(run.split.validation))
+        ):
+            alike = list(group)
+            for start in range(0, len(alike), recipe.batch):
+                trained += _train_together(graph, alike[start : start + recipe.batch], recipe)
+    return trained
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Decay drives unused weights through the denormal range, where arithmetic is slow."""
+    was_on = bool(torch.tensor(1e-30, dtype=torch.float32) * 1e-10 == 0)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_on)
+
+
+def _train_together(graph: Graph, runs: Sequence[Run], recipe: Recipe) -> list[Trained]:
+    attention = recipe.architecture == "gat"
+    heads = recipe.heads if attention else 1
+    networks = Networks(graph, [run.seed for run in runs], recipe.width, heads, attention=attention)
+    training = Neighbourhoods(graph, [run.split.train for run in runs], heads)
+    validation = Neighbourhoods(graph, [run.split.validation for run in runs], heads)
+    weights = networks.weights
+    final = [weights["centroids"], weights["bias"]]
+    earlier = [tensor for name, tensor in weights.items() if name not in ("centroids", "bias")]
+    groups = [
+        {"params": earlier, "weight_decay": recipe.decay, "lr": recipe.rate},
+        {"params": final, "lr": recipe.final_rate},
+    ]
+    optimiser = torch.optim.Adam(groups, fused=True)
+    decays = [recipe.final_decay if run.final_decay is None else run.final_decay for run in runs]
+    decay = torch.tensor(decays).view(-1, 1, 1)
+
+    def losses(view: Neighbourhoods, dropout: float = 0) -> torch.Tensor:
+        return cross_entropy(networks(view, dropout)[1].mT, view.labels, reduction="none").mean(1)
+
+    best = {name: tensor.detach().clone() for name, tensor in weights.items()}
+    lowest, epochs = torch.full((len(runs),), math.inf), np.zeros(len(runs), int)
+    for epoch in track(range(1, recipe.epochs + 1), "training graph networks"):
+        gradients = torch.autograd.grad(losses(training, recipe.dropout).sum(), earlier + final)
+        for tensor, gradient in zip(earlier, gradients, strict=False):
+            tensor.grad = gradient.contiguous()
+        for tensor, gradient in zip(final, gradients[len(earlier) :], strict=True):
+            # Adam's own coupled decay, with a coefficient for each network.
+            tensor.grad = (gradient + decay * tensor.detach()).contiguous()
+        optimiser.step()
+        if epoch % recipe.validate_every == 0 or epoch == recipe.epochs:
+            with torch.no_grad():
+                loss = losses(validation)
+                for run in np.flatnonzero((loss < lowest).numpy()).tolist():
+                    lowest[run], epochs[run] = loss[run], epoch
+                    for name, tensor in weights.items():
+                        best[name][run] = tensor[run]
+    if not epochs.all():
+        raise InputError("training diverged: normalise the features or lower the rates")
+    networks.weights = best
+    z, _ = networks(Neighbourhoods(graph, [np.arange(len(graph.labels))] * len(runs), heads))
+    parts = z.numpy(), best["centroids"].numpy(), best["bias"][:, 0].numpy(), epochs
+    return [Trained(*map(np.array, one)) for one in zip(*parts, strict=True)]
