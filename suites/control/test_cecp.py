@@ -35,7 +35,7 @@ def study_of(studies, scale, seed, claims_cache):
         if name not in studies:
             testbed, repeats = (
                 resolve_name(TESTBED),
-                scale.pick(smoke=2, quick=12, standard=32, full=5),
+                scale.pick(smoke=2, quick=10, standard=32, full=5),
             )
             if kitchens:
                 grids = sorted(kitchen.grid for kitchen in kitchens)

@@ -48,7 +48,7 @@ class Foraging:
 
     def _draw(self, goals: Array, rng: np.random.Generator, count: int) -> Array:
         cells = len(self._next)
-        drawn: Array = rng.integers((len(goals), len(goals) - 1, cells, cells), size=(count, 4))
+        drawn = rng.integers((len(goals), len(goals) - 1, cells, cells), size=(count, 4))
         drawn[:, 1] += drawn[:, 1] >= drawn[:, 0]
         drawn[:, :2] = goals[drawn[:, :2]]
         return drawn
@@ -73,7 +73,8 @@ class Foraging:
 
     def _distances(self) -> Array:
         """(goal, player, game)"""
-        return self._distance.take(self._at * len(self._next) + self._goals[:, None])
+        away: Array = self._distance.take(self._at * len(self._next) + self._goals[:, None])
+        return away
 
     def _observe(self, reward: Array) -> Array:
         games, area = len(reward), self.size**2
