@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -252,7 +253,7 @@ def test_a_suite_chooses_its_own_default_models_by_scale(project, checkpoint, se
     """)
     project.run("-k", "test_it")
     assert project.verdicts() == {"p.writes tiny": "supported"}
-    project.run("--claims-scale=standard", "-k", "test_it or capitals")
-    assert [row["model"] for row in project.rows().values()] == ["tiny"] * 2 + ["larger"] * 2
+    listed = project.run("--claims-scale=standard", "--co", "-q", "-k", "test_it or capitals")
+    assert re.findall(r"\[(tiny|larger)", listed.text) == ["tiny"] * 2 + ["larger"] * 2
     project.run("-k", "test_it", f"--claims-model=openai:mine@{server.url}")
     assert project.verdicts() == {"p.writes mine": "refuted"}
