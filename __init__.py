@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from paperclaims.fixtures.plugin import model_fixture as model_fixture
     from paperclaims.fixtures.plugin import role_fixture as role_fixture
     from paperclaims.impl.models.loading import load_model as load_model
+    from paperclaims.reports.claims import at_scales as at_scales
     from paperclaims.reports.claims import claim as claim
     from paperclaims.reports.evidence import Evidence as Evidence
     from paperclaims.reports.frames import load_results as load_results
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Dataset": "fixtures.dataset",
     "Evidence": "reports.evidence",
+    "at_scales": "reports.claims",
     "cells": "fixtures.plugin",
     "claim": "reports.claims",
     "dataset_fixture": "fixtures.plugin",

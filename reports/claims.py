@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 import pytest
 
 from .option_table import SCALES
 from .records import Basis, Kind
 
-MARKER = "paperclaim"
+MARKER, SCALES_MARKER = "paperclaim", "paperclaim_scales"
 # The part before the first dot names a baseline file.
 _ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,150}")
 
@@ -51,13 +51,28 @@ def claim(
         raise ValueError(f"{id}: kind must be one of {get_args(Kind)}, got {kind!r}")
     if basis not in (None, *get_args(Basis)):
         raise ValueError(f"{id}: basis must be one of {get_args(Basis)}, got {basis!r}")
-    if not scales or not set(scales) <= set(SCALES):
-        raise ValueError(f"{id}: scales must be a list of some of {SCALES}, got {scales!r}")
+    _check_scales(id, scales)
     basis = basis or ("exact" if kind == "theorem" else "real")
     marker: pytest.MarkDecorator = getattr(pytest.mark, MARKER)
     return marker.with_args(Claim(id, kind, basis, str(reported), version, tuple(scales)))
 
 
+def at_scales(value: object, scales: Sequence[str]) -> Any:
+    """A value for `pytest.mark.parametrize`, whose cell exists only at these scales."""
+    _check_scales(repr(value), scales)
+    return pytest.param(value, marks=getattr(pytest.mark, SCALES_MARKER)(*scales))
+
+
 def claim_of(node: pytest.Item) -> Claim | None:
     marker = node.get_closest_marker(MARKER)
-    return marker.args[0] if marker else None
+    if not marker:
+        return None
+    found: Claim = marker.args[0]
+    for narrower in node.iter_markers(SCALES_MARKER):
+        found = replace(found, scales=tuple(s for s in found.scales if s in narrower.args))
+    return found
+
+
+def _check_scales(owner: str, scales: Sequence[str]) -> None:
+    if not scales or not set(scales) <= set(SCALES):
+        raise ValueError(f"{owner}: scales must be a list of some of {SCALES}, got {scales!r}")

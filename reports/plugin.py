@@ -57,6 +57,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "paperclaim: a paper's claim; added by paperclaims.claim")
+    config.addinivalue_line("markers", "paperclaim_scales: added by paperclaims.at_scales")
     config.stash[_PLANS] = []
     if not config.option.help and (given := _given_options(config)):
         from .settings import settings_of

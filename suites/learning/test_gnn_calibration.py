@@ -1,20 +1,22 @@
 """The Final Layer Holds the Key: A Unified and Efficient GNN Calibration Framework"""
 
 from dataclasses import asdict, replace
-from functools import cached_property, wraps
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 import pytest
 from scipy.special import softmax
 
-from paperclaims import claim, dataset_fixture
+from paperclaims import at_scales, claim, dataset_fixture
 from paperclaims.fixtures.datasets.gnn_calibration import graph_of
 from paperclaims.impl.digests import derive_seed
 from paperclaims.impl.models.artefacts import artefact
 
 graphs = dataset_fixture("node_graphs")
-on_gcns = pytest.mark.parametrize("network", ["gcn"])
+networks = pytest.mark.parametrize(
+    "network", ["gcn", at_scales("gat", ["smoke", "standard", "full"])]
+)
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +105,7 @@ def study_of(scar, graphs, scale, seed, claims_cache):
 
 
 @claim("gnn_calibration.underconfident", kind="model", reported="qualitative")
-@on_gcns
+@networks
 def test_networks_are_right_more_often_than_they_expect(study_of, network, evidence, rng, control):
     """With one decay for all layers, accuracy exceeds mean confidence by more than 0.02."""
     study = study_of(network)
@@ -158,7 +160,7 @@ def test_decay_sets_the_centroids_and_logits_split(scar, scale, evidence, rng, c
 
 
 @claim("gnn_calibration.lower_decay", kind="method")
-@on_gcns
+@networks
 def test_less_decay_on_the_last_layer_helps(scar, study_of, network, evidence, control):
     """Lowering the final layer's decay alone reduces the expected calibration error."""
     study = study_of(network)
@@ -174,7 +176,7 @@ def test_less_decay_on_the_last_layer_helps(scar, study_of, network, evidence, c
 
 
 @claim("gnn_calibration.node_level", kind="method")
-@on_gcns
+@networks
 def test_the_node_step_helps_further(scar, study_of, network, evidence, rng, control):
     """After the lower decay, the node step reduces the error again, and keeps the accuracy."""
     study = study_of(network)
@@ -193,7 +195,7 @@ def test_the_node_step_helps_further(scar, study_of, network, evidence, rng, con
 
 
 @claim("gnn_calibration.beats_baselines", kind="method")
-@on_gcns
+@networks
 def test_both_steps_beat_temperature_scaling(scar, study_of, network, evidence, control):
     """The two steps together give a lower error than a temperature fitted on validation nodes."""
     study = study_of(network)
@@ -209,22 +211,3 @@ def test_both_steps_beat_temperature_scaling(scar, study_of, network, evidence, 
         _, confidence, accuracy = scar.reliability(np.concatenate(pooled), labels)
         lines[arm] = dict(zip(confidence.tolist(), accuracy.tolist(), strict=True))
     evidence.curves("Reliability", x="confidence", y="accuracy", **lines)
-
-
-def on_gats(test):
-    """The same claim, as further cells that quick scale leaves out."""
-    (same,) = (mark.args[0] for mark in test.pytestmark if mark.name != "parametrize")
-
-    @claim(same.id, kind=same.kind, reported=same.reported, scales=["smoke", "standard", "full"])
-    @pytest.mark.parametrize("network", ["gat"])
-    @wraps(test, updated=())
-    def again(**fixtures):
-        test(**fixtures)
-
-    return again
-
-
-test_underconfident_gats = on_gats(test_networks_are_right_more_often_than_they_expect)
-test_lower_decay_in_gats = on_gats(test_less_decay_on_the_last_layer_helps)
-test_node_step_in_gats = on_gats(test_the_node_step_helps_further)
-test_baselines_in_gats = on_gats(test_both_steps_beat_temperature_scaling)

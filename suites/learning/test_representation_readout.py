@@ -6,12 +6,13 @@ from statistics import fmean
 
 import pytest
 
-from paperclaims import claim, dataset_fixture
+from paperclaims import at_scales, claim, dataset_fixture
 from paperclaims.fixtures.datasets.digits import arrays
 
 images = dataset_fixture("grokking_images")
-further_tasks = pytest.mark.parametrize(
-    "name", ["addition-transformer", "s5-mlp", "s5-transformer", "parity-mlp", "parity-transformer"]
+FURTHER = ["addition-transformer", "s5-mlp", "s5-transformer", "parity-mlp", "parity-transformer"]
+tasks = pytest.mark.parametrize(
+    "name", ["addition-mlp", *(at_scales(name, ["full"]) for name in FURTHER)]
 )
 
 
@@ -98,7 +99,8 @@ def around_onset(algorithmic, evidence, name, frozen):
 
 
 @claim("representation_readout.gradual", kind="model", basis="stand_in", reported="20-80%")
-def test_features_improve_before_grokking(algorithmic, evidence, control, name="addition-mlp"):
+@tasks
+def test_features_improve_before_grokking(algorithmic, evidence, control, name):
     """The test critical dimension falls, and over a fifth of the fall comes before onset."""
     found = around_onset(algorithmic, evidence, name, frozen=control)
 
@@ -109,7 +111,8 @@ def test_features_improve_before_grokking(algorithmic, evidence, control, name="
 @claim(
     "representation_readout.train_biased", kind="model", basis="stand_in", reported="qualitative"
 )
-def test_the_readout_favours_the_training_set(algorithmic, evidence, control, name="addition-mlp"):
+@tasks
+def test_the_readout_favours_the_training_set(algorithmic, evidence, control, name):
     """At onset the training set is fitted, yet a fresh probe beats the model's own readout."""
     trained = algorithmic(evidence, name)
     require_most(evidence, trained, "grokking", "grokked")
@@ -129,33 +132,13 @@ def test_the_readout_favours_the_training_set(algorithmic, evidence, control, na
 
 
 @claim("representation_readout.both_active", kind="model", basis="stand_in", reported="qualitative")
-def test_both_parts_keep_learning(algorithmic, evidence, control, name="addition-mlp"):
+@tasks
+def test_both_parts_keep_learning(algorithmic, evidence, control, name):
     """The probe improves before onset, and the readout catches up with it afterwards."""
     found = around_onset(algorithmic, evidence, name, frozen=control)
 
     evidence.mean("probe_rise", column(found, "probe_rise"), better="higher").above(0)
     evidence.mean("gap_shrinkage", column(found, "gap_shrinkage")).above(0)
-
-
-@further_tasks
-@claim("representation_readout.gradual", kind="model", basis="stand_in", scales=["full"])
-def test_gradual_elsewhere(algorithmic, evidence, control, name):
-    """Features improve before onset on other tasks and networks too."""
-    test_features_improve_before_grokking(algorithmic, evidence, control, name)
-
-
-@further_tasks
-@claim("representation_readout.train_biased", kind="model", basis="stand_in", scales=["full"])
-def test_train_biased_elsewhere(algorithmic, evidence, control, name):
-    """The readout favours the training set on other tasks and networks too."""
-    test_the_readout_favours_the_training_set(algorithmic, evidence, control, name)
-
-
-@further_tasks
-@claim("representation_readout.both_active", kind="model", basis="stand_in", scales=["full"])
-def test_both_active_elsewhere(algorithmic, evidence, control, name):
-    """Both parts keep learning on other tasks and networks too."""
-    test_both_parts_keep_learning(algorithmic, evidence, control, name)
 
 
 @claim("representation_readout.spurious_grokking", kind="model", reported="qualitative")

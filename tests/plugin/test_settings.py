@@ -223,17 +223,19 @@ def test_claims_that_train_take_a_smaller_default_or_the_users_model(
 
 def test_a_costly_cell_runs_only_at_its_scales(project):
     project.write("""
+        from paperclaims import at_scales
         @claim("p.cheap", kind="method")
-        def test_cheap(evidence):
+        @pytest.mark.parametrize("size", ["small", at_scales("large", ["standard"])])
+        def test_cheap(evidence, size):
             evidence.exact("one", 1).above(0)
         @claim("p.costly", kind="method", scales=["standard"])
         def test_costly(evidence):
             evidence.exact("one", 1).above(0)
     """)
     project.run()
-    assert list(project.rows()) == ["p.cheap"]
+    assert list(project.rows()) == ["p.cheap small"]
     project.run("--claims-scale=standard")
-    assert list(project.rows()) == ["p.cheap", "p.costly"]
+    assert list(project.rows()) == ["p.cheap small", "p.cheap large", "p.costly"]
 
 
 def test_a_suite_chooses_its_own_default_models_by_scale(project, checkpoint, server, tmp_path):
