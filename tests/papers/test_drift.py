@@ -214,7 +214,9 @@ def test_the_command_takes_a_checkpoint(album, tmp_path, capsys):
     command = [str(album), str(tmp_path / "out"), f"--extractor={tmp_path / 'net'}", "--rounds=1"]
 
     main(command)
-    assert "5 protected, 1 skipped" in capsys.readouterr().out
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert "5 written, 1 skipped" in last and "evaluate_protection" in last
+    assert "protected" not in last
     with pytest.raises(SystemExit, match="2"):
         main(command)
     assert "is not empty" in capsys.readouterr().err

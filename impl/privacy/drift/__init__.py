@@ -1,6 +1,7 @@
-"""DRIFT: faint changes that make images poor training data for segmentation, made with no masks.
+"""DRIFT: faint changes, made with no masks, meant to spoil images as segmentation training data.
 
 The three losses are the paper's idea. Their formulas and every setting are reconstructed.
+This reconstruction did not protect images in our tests: see `evaluate_protection` to test yours.
 
 >>> import numpy as np
 >>> from torch import nn

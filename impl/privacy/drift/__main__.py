@@ -1,4 +1,7 @@
-"""Write protected PNG copies of a folder of images. The originals are only read."""
+"""Write PNG copies of a folder of images, with DRIFT's noise. The originals are only read.
+
+The noise did not protect images in our tests: measure it on yours with evaluate_protection.
+"""
 
 import argparse
 import sys
@@ -35,7 +38,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for image, copy in written.images.items():
         if image.stem != copy.stem:
             print(f"wrote {str(image)!r} as {str(copy)!r}, since its name was taken")
-    print(f"{len(written.images)} protected, {len(written.skipped)} skipped")
+    print(
+        f"PNG copies with noise in {options.target!r}: {len(written.images)} written, "
+        f"{len(written.skipped)} skipped. The noise did not hinder training in our tests: "
+        f"measure it on your images with {__package__}.evaluate_protection"
+    )
 
 
 def _show(task: str, done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""Protects a folder of images into a new one."""
+"""Copies a folder of images into a new one, with DRIFT's noise."""
 
 import os
 import unicodedata
@@ -43,7 +43,7 @@ class _Colours(Sequence[Pixels]):
 
 
 def protect_folder(source: FilePath, target: FilePath, drift: Drift | None = None) -> Written:
-    """Write a protected PNG of every image under `source` into `target`, a new or empty folder.
+    """Write a perturbed PNG of every image under `source` into `target`, a new or empty folder.
 
     A `drift` that is not yet fitted is fitted on the folder. Every image is read before any is
     written, so a damaged one stops the call early.
@@ -58,7 +58,7 @@ def protect_folder(source: FilePath, target: FilePath, drift: Drift | None = Non
     if not drift.learners:
         drift.fit(_Colours([origin / image for image in images]))
     copies = _names(images)
-    for image in track(images, "protecting images"):
+    for image in track(images, "writing copies"):
         picture = Picture.read(origin / image)
         content = replace(picture, colour=drift.apply(picture.colour[None])[0]).png()
         if os.path.lexists(copy := out / copies[image]):
