@@ -3,7 +3,9 @@ import warnings
 from itertools import count
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from mock_server import reply
 from prv_accountant import GaussianMechanism, PRVAccountant
 from scipy import stats
@@ -231,3 +233,25 @@ def test_a_saved_result_outlives_a_failed_save(tmp_path):
     loaded = pe.Synthetic.load(path)
     assert loaded.ledger == made.ledger
     assert np.array_equal(loaded.samples, made.samples)
+
+
+def test_frames_and_tensors_give_what_arrays_give():
+    expected = run(seed=100).samples
+
+    def frame(samples, rng):
+        return pd.DataFrame(POINTS.vary(samples, rng))
+
+    def tensor(rows):
+        return torch.tensor(np.array(rows), requires_grad=True)
+
+    assert np.array_equal(run(vary=frame, seed=100).samples, expected)
+    assert np.array_equal(run(embed=tensor, seed=100).samples, expected)
+    assert np.array_equal(run(tensor(PRIVATE), seed=100).samples, expected)
+    column = pd.Series(list(PRIVATE), index=range(7, 507))
+    assert np.array_equal(run(column, seed=100).samples, expected)
+
+
+@pytest.mark.parametrize("selection", [[], [True, False], [99], [0.5]])
+def test_a_rule_must_give_indices(selection):
+    with pytest.raises(InputError, match="indices"):
+        run(select=lambda _: selection, rounds=1)

@@ -14,6 +14,9 @@ Indices = NDArray[np.intp]
 
 def as_vectors(rows: object, name: str) -> Floats:
     """Return one flat vector for each row."""
+    if hasattr(rows, "detach"):
+        # A tensor may carry gradients, be on a GPU, or have a type that numpy lacks.
+        rows = rows.detach().cpu().double()
     # numpy's own error quotes the bad value, so it must not become the context of ours.
     with suppress(TypeError, ValueError, OverflowError):
         array = np.asarray(rows, dtype=np.float64)

@@ -53,15 +53,15 @@ def evolve(
     if not callable(rule):
         raise InputError(f"select must be a function or one of {', '.join(SELECTORS)}")
     sigma = calibrate(eps, delta, rounds)
-    embed = np.asarray if embed is None else embed
+    embed = (lambda rows: rows) if embed is None else embed
     noise, rng = _randomness(seed)
 
-    samples = list(random_api(size, rng))
+    samples = _rows(random_api(size, rng))
     if not samples:
         raise InputError("random_api gave no samples")
     electorate, blind_rounds = None, 0
     for _ in track(range(rounds), "evolving"):
-        candidates = [*samples, *variation_api(list(samples), rng)]
+        candidates = [*samples, *_rows(variation_api(list(samples), rng))]
         vectors = _embedded(candidates, embed)
         if electorate is None:
             _check_independence(candidates, vectors, embed)
@@ -70,7 +70,7 @@ def evolve(
         tau = threshold(sigma, rounds, len(candidates), beta)
         ballot = Ballot(vectors, electorate.poll(vectors), size, tau, separation, rng)
         blind_rounds += not ballot.informative
-        samples = [candidates[index] for index in rule(ballot)]
+        samples = _chosen(candidates, rule(ballot))
 
     ledger = Ledger(eps, delta, sigma, rounds, "system entropy" if seed is None else "seeded")
     return Synthetic(samples, ledger, blind_rounds)
@@ -83,6 +83,18 @@ def _randomness(seed: int | None) -> tuple[random.Random, np.random.Generator]:
     # Text seeds pass through SHA-512, so neither stream's state holds the other's.
     public = random.Random(f"callbacks {seed}").getrandbits(128)
     return random.Random(f"noise {seed}"), np.random.default_rng(public)
+
+
+def _rows(made: Any) -> list[Any]:
+    # Iterating over a data frame gives its column names.
+    return list(np.asarray(made) if hasattr(made, "columns") else made)
+
+
+def _chosen(candidates: list[Any], selection: Iterable[Any]) -> list[Any]:
+    indices = np.array(list(selection))
+    if indices.dtype.kind not in "iu" or not np.isin(indices, range(len(candidates))).all():
+        raise InputError("select must give the indices of one or more candidates")
+    return [candidates[index] for index in indices]
 
 
 def _embedded(samples: list[Any], embed: Embed) -> Floats:

@@ -50,7 +50,9 @@ def _embedded(private: Any, embed: Embed, width: int) -> Floats:
     # An embedder's error may quote a record, so every failure gets one message and no context.
     # Its progress would show how long the records are.
     with suppress(Exception), muted():
-        vectors = as_vectors(embed(private), "private")
+        # A column of a data frame is indexed by label, which embedders do not expect.
+        records = private.to_list() if hasattr(private, "to_list") else private
+        vectors = as_vectors(embed(records), "private")
         if vectors.shape == (len(private), width) and not isinstance(private, str):
             return vectors
     raise InputError(
