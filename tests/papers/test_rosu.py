@@ -237,3 +237,27 @@ def test_beta_is_chosen_on_trials_that_are_not_measured():
 
     study = Study(Planted, "planted", trials=2, tuning=1, betas=[0.5, 1, 3], cache=Cache(None))
     assert study.measure("random", "rosu") == {"seed 0": 2.0, "seed 1": 2.0}
+
+
+def test_arrays_and_lists_give_what_tensors_give():
+    original, (inputs, labels), retain = network(), batch(), [batch()]
+    results = []
+    for forget in [(inputs, labels), (inputs.numpy(), labels.int()), (inputs, labels.tolist())]:
+        model = copy.deepcopy(original)
+        steps = ROSU(model, sgd(model)).run([forget], retain, epochs=2)
+        results.append((steps, rosu.evaluate(model, [forget], retain, retain)))
+    keywords = [{"input": inputs, "labels": labels}]
+
+    assert results[0] == results[1] == results[2]
+    assert rosu.evaluate(model, keywords, retain, retain) == results[0][1]
+
+
+@pytest.mark.parametrize("labels", [["cat"] * 8, torch.full((8,), 0.9)])
+def test_labels_that_are_not_class_numbers_are_refused(labels):
+    model, bad = network(), (batch()[0], labels)
+    with pytest.raises(InputError, match="whole numbers"):
+        rosu.evaluate(model, [bad], [batch()], [batch()])
+    with pytest.raises(InputError, match="whole numbers"):
+        ROSU(model, sgd(model)).step(bad, batch())
+    with pytest.raises(InputError, match="expected batches"):
+        rosu.evaluate(model, batch(), [batch()], [batch()])

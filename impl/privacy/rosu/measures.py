@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 from torch import nn
 
 from ...errors import InputError
+from .objective import class_numbers, placed
 
 if TYPE_CHECKING:
     from ...training import Example, Tuner
@@ -27,7 +28,8 @@ def evaluate(
 ) -> Scores:
     """Return a classifier's three accuracies and its membership efficacy, as the paper does.
 
-    Each set is batches of (inputs, labels). Leave a forgotten class out of `test`.
+    Each set is batches of (inputs, labels), or of the model's keywords with `labels` among them.
+    Leave a forgotten class out of `test`.
     """
     modes = {module: module.training for module in model.modules()}
     model.eval()
@@ -86,9 +88,18 @@ def _predictions(
     model: nn.Module, batches: Iterable[Any], name: str
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     device, right, chances = next(model.parameters()).device, [], []
-    for inputs, labels in batches:
-        output = model(inputs.to(device))
-        logits, wanted = getattr(output, "logits", output).float().cpu(), labels.cpu().long()
+    for batch in batches:
+        if isinstance(batch, Mapping) and "labels" in batch:
+            inputs = {key: placed(value, device) for key, value in batch.items() if key != "labels"}
+            output, labels = model(**inputs), batch["labels"]
+        elif isinstance(batch, tuple | list) and len(batch) == 2:
+            output, labels = model(placed(batch[0], device)), batch[1]
+        else:
+            raise InputError(
+                f"{name}: expected batches of (inputs, labels), or keywords with labels"
+            )
+        logits = getattr(output, "logits", output).float().cpu()
+        wanted = class_numbers(labels).cpu()
         if logits.ndim != 2 or wanted.shape != logits.shape[:1]:
             raise InputError(f"{name}: expected a row of logits and one label for each item")
         if ((wanted < 0) | (wanted >= logits.shape[1])).any() or not logits.isfinite().all():

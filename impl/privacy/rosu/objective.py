@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,7 +23,7 @@ class Objective:
         if loss_fn is not None and batch_loss is not None:
             raise InputError("give loss_fn(outputs, targets) or batch_loss(batch), not both")
         self._model, self._batch_loss = model, batch_loss
-        self._loss_fn = loss_fn or nn.functional.cross_entropy
+        self._loss_fn = loss_fn or _cross_entropy
         self._norms = [m for m in model.modules() if getattr(m, "track_running_stats", False)]
 
     def gradient(self, weights: Weights, batch: Any, seed: int) -> tuple[float, Tensor]:
@@ -53,18 +54,15 @@ class Objective:
                 buffer.copy_(copy)
 
     def _loss(self, batch: Any, device: torch.device) -> Any:
-        def placed(value: Any) -> Any:
-            return value.to(device) if isinstance(value, Tensor) else value
-
         if self._batch_loss is not None:
             return self._batch_loss(batch)
         if isinstance(batch, Mapping):
-            output = self._model(**{name: placed(value) for name, value in batch.items()})
+            output = self._model(**{name: placed(value, device) for name, value in batch.items()})
             return getattr(output, "loss", None)
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise InputError("a batch is (inputs, targets) or a mapping; else pass batch_loss")
-        output = self._model(placed(batch[0]))
-        return self._loss_fn(getattr(output, "logits", output), placed(batch[1]))
+        output = self._model(placed(batch[0], device))
+        return self._loss_fn(getattr(output, "logits", output), placed(batch[1], device))
 
 
 def coupling(
@@ -81,6 +79,27 @@ def coupling(
         return cosine(
             objective.gradient(weights, forget, 0)[1], objective.gradient(weights, retain, 1)[1]
         )
+
+
+def placed(value: Any, device: torch.device) -> Any:
+    """Arrays and tensors become tensors on `device`. Anything else stays as it is."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        value = torch.from_numpy(value.copy())
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+def class_numbers(labels: Any) -> Tensor:
+    with suppress(TypeError, ValueError, RuntimeError):
+        numbers = torch.as_tensor(labels)
+        if (numbers == numbers.long()).all():
+            return numbers.long()
+    raise InputError("labels must be whole numbers, which count the classes from 0")
+
+
+def _cross_entropy(logits: Tensor, targets: Any) -> Tensor:
+    soft = isinstance(targets, Tensor) and targets.shape == logits.shape
+    wanted = targets if soft else class_numbers(targets).to(logits.device)
+    return nn.functional.cross_entropy(logits, wanted)
 
 
 @contextmanager
