@@ -4,6 +4,7 @@ from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 import torch
@@ -140,7 +141,11 @@ def test_both_stages_leave_the_decoder_and_random_state_alone_and_survive_saving
     assert all(p.grad is None for p in decoder.network.parameters())
     assert all(torch.equal(before[k], v) for k, v in decoder.network.state_dict().items())
     with pytest.raises(InputError, match="not a saved rep2text"):
-        Rep2Text.load(path, tiny.model(hidden_size=16), decoder)
+        Rep2Text.load(path, tiny.model(hidden_size=16), decoder, same_models=False)
+    with pytest.raises(InputError, match="another target"):
+        Rep2Text.load(path, tiny.model(seed=5), decoder)
+    with pytest.raises(InputError, match="another decoder"):
+        Rep2Text.load(path, target, tiny.model(seed=5))
 
 
 @pytest.mark.parametrize(
@@ -151,6 +156,10 @@ def test_both_stages_leave_the_decoder_and_random_state_alone_and_survive_saving
         (lambda inverter: inverter.invert(np.full((1, 32), np.nan)), "finite"),
         (lambda inverter: inverter.invert(np.zeros(32)), "shape"),
         (lambda inverter: inverter.fit("one text"), "list"),
+        (lambda inverter: inverter.vectors(pd.DataFrame({"text": WORDS})), "its columns"),
+        (lambda inverter: inverter.audit(pd.DataFrame({"text": WORDS})), "its columns"),
+        (lambda inverter: inverter.audit([*texts(8, 1), math.nan]), "missing value"),
+        (lambda inverter: inverter.audit(texts(8, 1)).overlap(3, ["cat"]), "1 answers"),
         (lambda inverter: inverter.fit(["a"]), "too few or short"),
         (lambda inverter: Rep2Text(inverter.target, inverter.decoder).invert([]), "not trained"),
         (lambda inverter: Rep2Text(inverter.target, inverter.decoder, 9), "no layer"),

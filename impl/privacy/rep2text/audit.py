@@ -116,7 +116,7 @@ class Audit:
         """Score `answers`, from `reconstructions` or a baseline, by ROUGE F1."""
         if metric not in ROUGES:
             raise InputError(f"metric is one of {', '.join(ROUGES)}, got {metric!r}")
-        originals = self._originals(length)
+        originals, answers = self._originals(length), self._answers(answers)
         own, swapped = (
             [rouge(text, answers[row])[metric] for text, row in zip(originals, rows, strict=True)]
             for rows in (range(len(answers)), self._partners)
@@ -125,7 +125,7 @@ class Audit:
 
     def cosine(self, length: int, answers: Sequence[str], embedder: Any) -> Scores:
         """Score `answers` by the cosine of their sentence embeddings with the originals'."""
-        originals, found = embedder.embed(self._originals(length)), embedder.embed(answers)
+        originals, found = map(embedder.embed, (self._originals(length), self._answers(answers)))
         return self._by_pair(*((originals * arm).sum(1) for arm in (found, found[self._partners])))
 
     def summary(self, embedder: Any = None) -> list[dict[str, Any]]:
@@ -152,6 +152,11 @@ class Audit:
         if length not in self.pieces:
             raise InputError(f"this audit has the lengths {self.lengths}, and not {length}")
         return [piece.text for piece in self.pieces[length]]
+
+    def _answers(self, answers: Sequence[str]) -> list[str]:
+        if len(listed := checked_texts(answers)) != len(self.pairs):
+            raise InputError(f"got {len(listed)} answers for {len(self.pairs)} sequences")
+        return listed
 
     def _vectors(self, length: int, source: Source) -> NDArray[np.float32]:
         if source == "last_token":

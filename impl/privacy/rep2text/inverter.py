@@ -141,14 +141,25 @@ class Rep2Text:
     def save(self, path: str | Path) -> None:
         """Write one safetensors file: weights, settings, and a hash of each training text."""
         settings = {"layer": self.layer, "seed": self.seed, "recipe": asdict(self.recipe)}
-        save_arrays(path, "rep2text", self._fitted(), settings)
+        models = {"target": self.target.fingerprint, "decoder": self.decoder.fingerprint}
+        save_arrays(path, "rep2text", self._fitted(), settings | models)
 
     @classmethod
-    def load(cls, path: str | Path, target: Any, decoder: Any) -> Self:
-        """Read what `save` wrote. Give it the models that it was trained with."""
+    def load(cls, path: str | Path, target: Any, decoder: Any, *, same_models: bool = True) -> Self:
+        """Read what `save` wrote.
+
+        Other models than it was trained with are refused, since an audit of them would miss
+        leakage. `same_models=False` allows them, as for the same weights in another dtype.
+        """
         with saved_arrays(path, "rep2text") as (state, settings):
             recipe = Recipe(**settings["recipe"])
             loaded = cls(target, decoder, settings["layer"], recipe=recipe, seed=settings["seed"])
+            for role, model in (("target", target), ("decoder", decoder)):
+                if same_models and model.fingerprint != settings[role]:
+                    raise InputError(
+                        f"{path} was trained with another {role}, or in another dtype: "
+                        "fit again, or pass same_models=False"
+                    )
             loaded._adopt(state)
         return loaded
 

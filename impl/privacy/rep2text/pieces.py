@@ -55,17 +55,26 @@ class _Passage:
 
 
 def checked_texts(texts: Iterable[str]) -> list[str]:
-    listed = [] if isinstance(texts, str | Mapping) else list(texts)
+    _refuse_table(texts)
+    many = isinstance(texts, Iterable) and not isinstance(texts, str | Mapping)
+    listed = list(texts) if many else []
     if not listed or not all(isinstance(text, str) for text in listed):
-        raise InputError("expected a list of one or more texts")
+        raise InputError("expected a list of one or more texts, with no missing value")
     return listed
 
 
 def passages_by_name(documents: Documents) -> dict[str, list[str]]:
+    _refuse_table(documents)
     if isinstance(documents, str):
         raise InputError("expected a list of documents, got one string")
     named = documents.items() if isinstance(documents, Mapping) else enumerate(documents)
     return {str(name): checked_texts([d] if isinstance(d, str) else d) for name, d in named}
+
+
+def _refuse_table(texts: object) -> None:
+    # Iterating over a data frame gives its column names, which would pass for texts.
+    if hasattr(texts, "columns"):
+        raise InputError("expected a list of texts, got a table: pass one of its columns")
 
 
 def cut(
