@@ -67,7 +67,7 @@ class SmallModel:
         """Tokenise texts, or pairs of them, without cutting any."""
         if isinstance(texts[0], str):
             raise TypeError("expected a list of texts, got one string: wrap it in a list")
-        columns = self.tokenizer(*map(list, texts), verbose=False) if texts[0] else {}
+        columns = self.tokenizer(*map(list, texts), verbose=False) if len(texts[0]) else {}
         return [
             {name: column[row] for name, column in columns.items()} for row in range(len(texts[0]))
         ]

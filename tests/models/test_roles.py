@@ -119,6 +119,7 @@ def test_embeddings_equal_single_passes_and_cover_long_texts(tmp_path):
     )
     assert np.abs(first - second).max() > 1e-3
     assert embedder.embed([]).shape == (0, 16)
+    np.testing.assert_array_equal(embedder.embed(np.array(TEXTS)), embedder.embed(TEXTS))
 
 
 def test_entailment_reads_the_named_label_and_never_cuts(tmp_path):
