@@ -1,0 +1,48 @@
+"""A loss with its gradient, and logistic regression as a ready one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ...errors import InputError
+from .checks import Array, RowFunction, finite
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Both functions take parameters (rows, d) and samples (rows, k), matched row by row.
+
+    `value` returns (rows,), and `grad` returns (rows, d).
+    """
+
+    value: RowFunction
+    grad: RowFunction
+
+
+def _logistic(w: Array, z: Array) -> Array:
+    return np.asarray(np.logaddexp(0, -(w * z).sum(axis=1)))
+
+
+def _logistic_grad(w: Array, z: Array) -> Array:
+    return np.asarray(z * (np.tanh((w * z).sum(axis=1, keepdims=True) / 2) - 1) / 2)
+
+
+# On rows of norm at most 1 it is 1-Lipschitz and 1/4-smooth.
+LOGISTIC = Loss(_logistic, _logistic_grad)
+
+
+def signed_rows(features: ArrayLike, labels: ArrayLike) -> Array:
+    """Samples for `LOGISTIC`: standardised features and an intercept, times the label's sign.
+
+    The longest row has norm 1. The label that sorts last is the positive one.
+    """
+    table, given = finite("features", features, 2), np.asarray(labels)
+    if given.shape != table.shape[:1] or (given != given).any():
+        raise InputError(f"labels must hold one value for each of the {len(table)} rows")
+    classes, codes = np.unique(given, return_inverse=True)
+    if len(classes) != 2:
+        raise InputError(f"labels must take two values, got {len(classes)}")
+    spread = np.where(np.ptp(table, axis=0) > 0, table.std(axis=0), np.inf)
+    rows = np.column_stack([(table - table.mean(axis=0)) / spread, np.ones(len(table))])
+    return np.asarray(rows * (2 * codes[:, None] - 1) / np.linalg.norm(rows, axis=1).max())
