@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, special, stats
 
@@ -159,6 +160,10 @@ def test_the_recording_claim_on_planted_tables(burst_sd, control, tmp_path):
         (lambda: mfa.count_events([0.1, 0.2], [0, 1]), "for each neuron"),
         (lambda: mfa.count_table([1, 1], [0, 1e12], [1, 1]), "in seconds"),
         (lambda: mfa.count_table([1, None], [0, 1], [1, 1]), "no neuron"),
+        (lambda: mfa.count_table(["a", np.nan], [0, 1], [1, 1]), "no neuron"),
+        (lambda: mfa.count_table([1, 1], [0, 1], pd.array(["a", None], "string")), "no trial"),
+        (lambda: mfa.detect_burst_coding(*COUNTS, [None, *range(399)]), "no trial"),
+        (lambda: mfa.MFA.fit(*COUNTS, 2), "two whole numbers"),
         (lambda: mfa.MFA.fit(*COUNTS[::-1]), "more bursts than events"),
         (lambda: mfa.MFA.fit(CODED.events, 0 * CODED.bursts), "in seconds"),
         (lambda: mfa.TwoStep.fit(*COUNTS, (20, 1)), "cannot fit 20"),
@@ -169,3 +174,24 @@ def test_the_recording_claim_on_planted_tables(burst_sd, control, tmp_path):
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_neurons_may_be_named_by_numbers_and_text():
+    events, _, _ = mfa.count_table(pd.Series(["a", 1, "a"]), [0, 0.3, 0.5], [1, 1, 1])
+    assert events.tolist() == [[0, 1], [1, 0]]
+
+
+def test_the_gain_is_that_of_the_true_parameters():
+    truth = testbed.rate_driven(np.random.default_rng(105), 0.4, bins=1200)
+    result = mfa.detect_burst_coding(
+        truth.events, truth.bursts, np.arange(1200), dims=(1, 1), schedule=mfa.FAST
+    )
+    e, b = truth.events[result.trials], truth.bursts[result.trials]
+    z_e, z_b = (z.reshape(-1, 1) for z in np.meshgrid(*[np.linspace(-5, 5, 61)] * 2))
+    drive, evidence = z_e * truth.event_loadings, []
+    shared = e @ drive.T - np.exp(1.5 + drive).sum(1) - (z_e**2 + z_b**2).T / 2
+    for code in (z_b * truth.burst_loadings, 0):
+        odds = -0.5 + 0.8 * drive + code
+        joint = shared + b @ odds.T - e @ np.logaddexp(0, odds).T
+        evidence.append(special.logsumexp(joint, axis=1).mean())
+    assert result.gain.mean() == pytest.approx(evidence[0] - evidence[1], abs=0.1)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from ...errors import InputError
-from .counts import Array, checked, require_bursts, trial_numbers
+from .counts import Array, checked, require_bursts, require_pair, trial_numbers
 from .dimensions import choose_dimensions
 from .inference import PAPER, Schedule
 from .marginal import log_evidence
@@ -55,6 +55,9 @@ def detect_burst_coding(
     require_bursts(b)
     if e.shape[-1] < 2:
         raise InputError("shared factors need a population, and this is a single neuron")
+    if dims is not None:
+        require_pair(dims)
+        dims = dims[0], dims[1]
     if null not in ("null", "independent") or not 0 < held_out < 1 or (dims and min(dims) < 1):
         raise InputError("null is null or independent, held_out in (0, 1), and dims at least 1")
     trial = trial_numbers(trials, e.shape[-2])

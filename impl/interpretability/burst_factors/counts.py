@@ -20,6 +20,22 @@ def numbers(values: ArrayLike, name: str) -> Array:
     return array
 
 
+def labels(values: ArrayLike, name: str) -> Array:
+    """Names that can be sorted. A column that mixes numbers and text becomes text."""
+    import pandas as pd
+
+    array = np.asarray(values)
+    # Among text, numpy turns NaN into "nan".
+    if np.any(pd.isna(np.asarray(values, object) if array.dtype.kind == "U" else array)):
+        raise InputError(f"a row has no {name}")
+    return np.array(array.tolist()) if array.dtype == object else array
+
+
+def require_pair(dims: tuple[int, int]) -> None:
+    if np.shape(dims) != (2,) or np.asarray(dims).dtype.kind not in "iu":
+        raise InputError(f"dims is two whole numbers, of event and burst factors; got {dims!r}")
+
+
 def counts(values: ArrayLike, name: str) -> Array:
     array = numbers(values, name)
     if array.ndim not in (2, 3) or not array.size:
@@ -47,10 +63,10 @@ def require_bursts(bursts: Array) -> None:
 
 def trial_numbers(trials: ArrayLike, bins: int) -> Array:
     """Number the trials from 0, in order of appearance."""
-    labels = np.asarray(trials)
-    if labels.shape != (bins,) or (labels != labels).any():
+    names = labels(trials, "trial")
+    if names.shape != (bins,):
         raise InputError(f"trials must give one label for each of the {bins} bins")
-    _, first, index = np.unique(labels.astype(str), return_index=True, return_inverse=True)
+    _, first, index = np.unique(names.astype(str), return_index=True, return_inverse=True)
     return first.argsort().argsort()[index]
 
 

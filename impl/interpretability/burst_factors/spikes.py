@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...errors import InputError
-from .counts import Array, numbers
+from .counts import Array, labels, numbers
 
 MOST_COUNTS = 50_000_000
 # Times are compared to the nanosecond, so that 0.115 - 0.1 is 15 ms however it was rounded.
@@ -52,15 +52,13 @@ def count_table(
     A trial is cut into whole bins between its first and last spike of any neuron, so the clock
     may run on or restart. Neurons and trials come in sorted order.
     """
-    neurons, times, trials = np.asarray(neuron), numbers(time, "time"), np.asarray(trial)
+    neurons, times, trials = labels(neuron, "neuron"), numbers(time, "time"), labels(trial, "trial")
     if times.ndim != 1 or not times.size or not neurons.shape == times.shape == trials.shape:
         raise InputError("neuron, time and trial must be columns of one length, not empty")
-    if any(((labels != labels) | (labels == np.array(None))).any() for labels in (neurons, trials)):
-        raise InputError("a spike has no neuron or no trial")
     if not 0 < width < np.inf:
         raise InputError(f"width must be a positive number of seconds; got {width}")
     names, column = np.unique(neurons, return_inverse=True)
-    labels, block = np.unique(trials, return_inverse=True)
+    distinct, block = np.unique(trials, return_inverse=True)
     order = np.lexsort((column, block))
     rows = np.split(order, np.cumsum(np.bincount(block))[:-1])
     lengths = np.floor([round(np.ptp(times[own]) / width, _DIGITS) for own in rows])
@@ -75,4 +73,4 @@ def count_table(
             edges = times[own].min() + width * np.arange(bins + 1)
             parts.append(count_events(trains, edges, gap=gap))
     events, bursts = map(np.concatenate, zip(*parts, strict=True))
-    return events, bursts, np.repeat(labels, lengths.astype(int))
+    return events, bursts, np.repeat(distinct, lengths.astype(int))

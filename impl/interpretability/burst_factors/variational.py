@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
-from .counts import Array, checked, require_bursts
+from .counts import Array, checked, require_bursts, require_pair
 from .factor_analysis import Factors, burst_angle
 from .inference import (
     PAPER,
@@ -90,6 +90,7 @@ class MFA:
         """
         (e, b), rng = checked(events, bursts), np.random.default_rng(seed)
         require_bursts(b)
+        require_pair(dims)
         event_model = fit_events(e, dims[0], schedule, rng)
         state = fit_bursts(event_model, e, b, model, dims[1], schedule, rng)
         return cls({name: state[name] for name in _DECODER}, schedule)
