@@ -172,7 +172,9 @@ def test_internal_features_foretell_the_gain(study, scale, evidence, rng, contro
 
     require_ten_targets(study)
     units(evidence, study)
-    found = study.transfers(parts=scale.pick(quick=0, standard=2))
+    parts, classes = scale.pick(quick=0, standard=2), len(set(study.source.train.labels))
+    evidence.require(classes >= 2 * parts, "each half of the source needs two classes to train on")
+    found = study.transfers(parts)
     gains = rng.permutation(found["gains"]) if control else found["gains"]
     evidence.require(np.ptp(gains) > 0, "every transfer has the same gain")
 

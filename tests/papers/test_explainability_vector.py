@@ -2,6 +2,7 @@ from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers as hf
@@ -196,3 +197,26 @@ def test_a_scene_has_a_distractor_outside_its_mask():
 def test_bad_input_is_refused(base, call):
     with pytest.raises(InputError):
         call(base)
+
+
+def test_a_shuffled_data_frame_keeps_its_rows_together(base):
+    plain, index = examples(), range(7, -1, -1)
+    parts = (plain.images, plain.labels, plain.maps)
+    columns = [pd.Series(dict(zip(index, part, strict=True))) for part in parts]
+    ours, theirs = (ev.fit_classifier(base, e, RECIPE) for e in (ev.Examples(*columns), plain))
+    assert np.array_equal(
+        ours.predict_and_explain(columns[0]).maps, theirs.predict_and_explain(plain.images).maps
+    )
+
+
+def test_labels_may_be_numbers_but_not_missing(base):
+    images, labels = examples().images, torch.tensor([0, 7] * 4)
+    classifier = ev.fit_classifier(base, ev.Examples(images, labels), RECIPE)
+    assert classifier.classes == ["0", "7"]
+    assert len(classifier.predict_and_explain(images, labels.tolist()).maps) == 8
+    with pytest.raises(InputError, match="missing"):
+        ev.Examples(images[:2], ["cat", np.nan])
+    with pytest.raises(InputError, match="list of one or more"):
+        classifier.predict_and_explain(images[0])
+    with pytest.raises(InputError, match="wrap each model"):
+        ev.Classifier.adopt(base, base.network, ["cat", "dog"], classifier.head)

@@ -18,6 +18,7 @@ from ...models.checkpoint import choose_device, locate
 from ...models.engine.linear import fast_linears
 from ...models.engine.patching import forwards_replaced
 from ...models.engine.weights import weights_digest
+from .examples import checked_images
 
 Weights = dict[str, Tensor]
 _TOKENS_PER_BATCH, _KEPT_BYTES = 1024, 2**30
@@ -161,12 +162,11 @@ class Backbone:
 
     def states(self, images: Sequence[Image.Image]) -> Callable[[Sequence[int]], Tensor]:
         """Return a look-up of `lower` by row, which keeps its results if they fit in 1 GiB."""
+        images = checked_images(images)
 
         def compute(rows: Sequence[int]) -> Tensor:
             return self.lower(self.pixels([images[row] for row in rows]))
 
-        if not len(images):
-            raise InputError("expected a list of one or more Pillow images")
         if 4 * len(images) * self.grid**2 * self._vision.config.hidden_size > _KEPT_BYTES:
             return compute
         kept = torch.cat([compute(rows) for rows in self.batches(len(images))])

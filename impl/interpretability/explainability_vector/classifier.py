@@ -13,6 +13,7 @@ from torch import Tensor
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
 from .backbone import Backbone, Weights
+from .examples import class_names
 
 TEMPERATURE = 0.05
 States = Callable[[Sequence[int]], Tensor]
@@ -46,7 +47,13 @@ class Classifier:
     def adopt(
         cls, base: Backbone, tuned: Backbone, classes: Sequence[str], head: Any = None
     ) -> "Classifier":
-        """Wrap a model that you fine-tuned from `base`. `head` defaults to CLIP's text head."""
+        """Wrap a model that you fine-tuned from `base`. `head` defaults to CLIP's text head.
+
+        The head's rows become unit vectors with no bias, so a linear head's predictions may change.
+        """
+        if not isinstance(base, Backbone) or not isinstance(tuned, Backbone):
+            raise InputError("wrap each model first, as Backbone(model) or Backbone.load(folder)")
+        classes = class_names(classes)
         shapes = [{key: w.shape for key, w in one.weights.items()} for one in (base, tuned)]
         if shapes[0] != shapes[1] or base.grid != tuned.grid:
             raise InputError("the tuned model must have the base's architecture, grid and top")
@@ -59,9 +66,10 @@ class Classifier:
         if rows.shape != (len(classes), width) or not rows.isfinite().all():
             raise InputError(f"the head must be finite, with shape ({len(classes)}, {width})")
         rows = torch.nn.functional.normalize(rows, dim=-1).to(tuned.device)
-        return cls(tuned, tuned.weights, list(classes), rows, base.fingerprint)
+        return cls(tuned, tuned.weights, classes, rows, base.fingerprint)
 
     def indices(self, labels: Sequence[str]) -> Tensor:
+        labels = class_names(labels)
         known = {name: index for index, name in enumerate(self.classes)}
         if unknown := set(labels) - known.keys():
             raise InputError(f"the classifier has no class {min(unknown)!r}")

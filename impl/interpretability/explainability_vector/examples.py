@@ -5,11 +5,31 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
 from ...errors import InputError
+
+
+def by_position(values: Any) -> Any:
+    """A data frame's column is looked up by its index, which a shuffle or a split reorders."""
+    return values.tolist() if isinstance(values, pd.Series) else values
+
+
+def checked_images(images: Any) -> Sequence[Image.Image]:
+    if not hasattr(images, "__len__") or not len(images):
+        raise InputError("expected a list of one or more Pillow images")
+    listed: Sequence[Image.Image] = by_position(images)
+    return listed
+
+
+def class_names(labels: Any) -> list[str]:
+    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    if isinstance(labels, str) or np.any(pd.isna(values)):
+        raise InputError("give a list of class names, with none missing")
+    return [str(value.item() if torch.is_tensor(value) else value) for value in values]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +45,12 @@ class Examples:
     maps: Sequence[Any] | NDArray[Any] | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "images", checked_images(self.images))
+        object.__setattr__(self, "labels", class_names(self.labels))
+        object.__setattr__(self, "maps", by_position(self.maps))
         counts = {len(part) for part in (self.images, self.labels, self.maps) if part is not None}
-        if len(counts) > 1 or 0 in counts:
-            raise InputError("give at least one image, and as many labels and maps as images")
-        object.__setattr__(self, "labels", [str(label) for label in self.labels])
+        if len(counts) > 1:
+            raise InputError("give as many labels and maps as images")
 
     def without_maps(self) -> "Examples":
         return replace(self, maps=None)
