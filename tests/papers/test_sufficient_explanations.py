@@ -161,3 +161,23 @@ def test_a_users_table_is_read(tmp_path):
     (path := tmp_path / "loans.csv").write_text("income,Repaid,age\n10,yes,30\n")
     rows, labels = arrays(TABLES.as_dataset.read(path, "label=Repaid"))
     assert (rows.tolist(), labels.tolist()) == ([[30, 10]], ["yes"])
+
+
+def test_a_refit_that_fails_keeps_the_fitted_model():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+    model = lib.InteractionNAM(1, steps=5).fit(X, X["a"] > 0)
+    before = model.decision_function(X)
+    with pytest.raises(InputError, match="1 class"):
+        model.fit(X[["b", "a"]], np.zeros(40))
+    assert np.array_equal(model.decision_function(X), before)
+    assert model.explain(X.iloc[0].to_dict(), 1) == model.explain(X.iloc[0], 1)
+    with pytest.raises(InputError, match="bound is missing"):
+        model.explain(X.iloc[0], 1, bounds=(-9, None))
+
+
+def test_weights_trained_elsewhere_may_be_tensors_or_lists():
+    import torch
+
+    term = lib.Term((0,), [(torch.ones(1, 1, requires_grad=True), torch.zeros(1))], [1])
+    question = lib.Question(lib.AdditiveNetwork(-0.5, [term]), [1], lib.Box([0], [2]))
+    assert lib.sparse_explanation(question).features == (0,)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -75,6 +75,13 @@ class InteractionNAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         """Standardise, fit a plain model, group the pairs that explain its errors, and refit."""
         self._check_settings()
+        # On a copy: a fit that failed would leave the old network under the new column names.
+        fitted = vars(clone(self)._fit(X, y))
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update({name: value for name, value in fitted.items() if name.endswith("_")})
+        return self
+
+    def _fit(self, X: Any, y: Any) -> Self:
         with _checking():
             X, y = validate_data(self, X, y, dtype=np.float64)
             check_classification_targets(y)
@@ -141,8 +148,8 @@ class InteractionNAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def question(self, x: Any, epsilon: ArrayLike, *, bounds: Bounds | None = None) -> Question:
         """The standardised problem that `explain` solves, as the baselines take it."""
-        if isinstance(x, pd.Series):
-            x = x.to_frame().T
+        if isinstance(x, pd.Series | dict):
+            x = pd.Series(x).to_frame().T
         rows = self._standardised([x] if np.ndim(x) == 1 else x)
         if len(rows) != 1:
             raise InputError(f"explain one row at a time, not {len(rows)}")
@@ -153,6 +160,8 @@ class InteractionNAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             (self._per_column(end, "a bound") - self.mean_) / self.scale_
             for end in ((-np.inf, np.inf) if bounds is None else bounds)
         )
+        if np.isnan([floor, ceiling]).any():
+            raise InputError("a bound is missing; use -inf or inf where there is none")
         (row,) = rows
         if not ((floor <= row) & (row <= ceiling)).all():
             raise InputError("the row lies outside the bounds")
