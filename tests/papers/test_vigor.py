@@ -302,3 +302,22 @@ def test_the_verification_claim_on_planted_verifiers(sighted, control, supported
 def test_bad_input_is_refused(call):
     with pytest.raises(InputError):
         call()
+
+
+def test_iou_counts_pixels_whatever_value_marks_them():
+    assert vigor.iou(RIGHT_TOP, RIGHT_TOP * np.uint8(255)) == 1
+
+
+def test_a_written_file_can_be_read_back(tmp_path):
+    IMAGE.save(tmp_path / "a.png")
+    scene = replace(SCENE, image=str(tmp_path / "a.png"))
+    with pytest.raises(InputError, match="id of its own"):
+        vigor.write_scenes([scene, scene], tmp_path / "scenes.json")
+    vigor.write_scenes([scene], tmp_path / "scenes.json")
+    assert vigor.read_scenes(tmp_path / "scenes.json")[0].caption == CAPTION
+
+
+@pytest.mark.parametrize("image", ["kite.jpg", Image.new("I;16", (32, 32), 999)])
+def test_only_an_8_bit_pillow_image_is_mapped(vlm, image):
+    with pytest.raises(InputError, match="8 bits"):
+        vigor.evidence_maps(vlm, image, CAPTION, ["cat"])

@@ -101,6 +101,8 @@ def presence(vlm: VisionLanguageModel, image: Image.Image, phrases: Sequence[str
 
 def _squared(image: Image.Image) -> Image.Image:
     """A processor that crops or pads to a square would put the grid out of line with the mask."""
+    if not isinstance(image, Image.Image) or image.mode.startswith(("I", "F")):
+        raise InputError("give a Pillow image with 8 bits a channel")
     return image.convert("RGB").resize((max(image.size),) * 2, Image.Resampling.LANCZOS)
 
 

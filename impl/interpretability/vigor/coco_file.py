@@ -72,11 +72,13 @@ def read_scenes(path: str | Path, image_dir: str | Path | None = None) -> list[S
 def write_scenes(scenes: Sequence[Scene], path: str | Path) -> None:
     """Write a new file that `read_scenes` reads. The images must be files already."""
     path = Path(path)
+    if len({_id(scene.id) for scene in scenes}) != len(scenes):
+        raise InputError("each scene needs an id of its own")
     images: list[Any] = []
     annotations: list[Any] = []
     categories: dict[tuple[str, str], int] = {}
     for scene in scenes:
-        if not isinstance(scene.image, Path):
+        if not isinstance(scene.image, str | Path):
             raise InputError(f"save the image of scene {scene.id}, and give its path")
         width, height = scene.open().size
         name = Path(os.path.relpath(scene.image, path.parent)).as_posix()

@@ -53,12 +53,14 @@ def pointing(heat: Heat, mask: Pixels) -> float:
 
 
 def iou(first: Pixels, second: Pixels) -> float:
+    first, second = np.asarray(first, bool), np.asarray(second, bool)
     if first.shape != second.shape:
         raise InputError(f"the masks' shapes differ: {first.shape} and {second.shape}")
     return float((first & second).sum() / max((first | second).sum(), 1))
 
 
 def _resized(values: NDArray[Any], shape: Sequence[int], how: Image.Resampling) -> Heat:
+    values = np.asarray(values)
     if values.ndim != 2 or not values.size:
         raise InputError(f"expected a two-dimensional array, got the shape {values.shape}")
     return np.asarray(Image.fromarray(values.astype(np.float32)).resize((shape[1], shape[0]), how))

@@ -34,7 +34,7 @@ class Scene:
     """`url` is the image's `coco_url`, if it has one. It is never fetched."""
 
     id: str
-    image: Path | Image.Image
+    image: str | Path | Image.Image
     caption: str
     concepts: tuple[Concept, ...] = ()
     url: str | None = None
