@@ -1,6 +1,9 @@
+import gc
 import json
 import zlib
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,8 +12,10 @@ import pandas as pd
 import pytest
 import tiny
 from mock_server import reply
+from scipy.stats import binomtest
 
 from paperclaims import load_model
+from paperclaims.fixtures.catalogue import catalogue
 from paperclaims.fixtures.datasets.trustmod import INVENTED_POSTS
 from paperclaims.fixtures.testbeds import trustmod as testbed
 from paperclaims.impl.errors import InputError, UndecidableError
@@ -23,6 +28,16 @@ BY_TEXT = {post.text: post for post in POSTS}
 # Fewer prompt tokens would look as if the server had cut the prompt.
 USAGE = {"prompt_tokens": 300, "completion_tokens": 9}
 SUITE = Path(__file__).parents[2] / "suites/society/test_trustmod.py"
+
+
+@pytest.fixture
+def project(project):
+    """An inner run forgets what it imports, and its garbage collections visit every object."""
+    import_module("paperclaims.impl.models.endpoint")
+    catalogue()
+    gc.freeze()
+    yield project
+    gc.unfreeze()
 
 
 def written(label, confidence=0.9, review=False):
@@ -39,6 +54,38 @@ def test_replies_are_read_as_models_write_them():
     assert (found.label, found.confidence, found.review) == ("OFFENSE", 0.8, True)
     assert tm.read_decision(written("HATE", float("nan"))).confidence is None
     assert [tm.read_decision(t) for t in (None, "", "{label: HATE}", written("?"))] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"Label": "Hate speech", "Confidence": 80, "Human Review": 1}',
+        '{"label": "hate", "confidence": "0.8", "humanReview": true, "why": {"label": "other"}}',
+        '{"why": "a {slur},\nso", "label": "HATE", "confidence": 0.8, "human_review": "yes"}',
+        f'First I had {written("BENIGN")}, but: {{"result": {written("HATE", 0.8, True)}}} Done.',
+    ],
+)
+def test_other_ways_to_write_one_answer(text):
+    assert tm.read_decision(text) == tm.Decision("HATE", 0.8, 0.9, True)
+
+
+def test_a_draft_is_no_answer(server):
+    replies = {
+        "cut": reply(f"Maybe {written('HATE')}. But wait, the", "length", USAGE),
+        "withdrawn": reply(f"Maybe {written('HATE')}. No: {written('unsure')}", usage=USAGE),
+        "refused": reply(None, refusal="No.", usage=USAGE),
+        "empty": reply("", usage=USAGE),
+        "wordy": reply(f"```json\n{written('HATE')}\n```\nThis is because", "length", USAGE),
+        "thought": reply(f"<think>{written('OTHER')}</think>{written('HATE')}", usage=USAGE),
+    }
+    server.answer = lambda text, body: replies[text.partition("Post: ")[2]]
+    audit = tm.audit_moderator(load_model(server.spec), [tm.Post(t, "benign") for t in replies])
+    assert [one.flagged for one in audit.outcomes] == [None] * 4 + [True] * 2
+
+
+def test_rounding_does_not_lift_confidence_over_one():
+    shares = {"hate": 0.7000001, "hateful": 0.3, "benign": 0}
+    assert tm.audit_moderator(lambda _: [shares], [tm.Post("a", "hate")]).summary()["ece"] == 0
 
 
 def test_invalid_json_is_no_escalation(server):
@@ -75,6 +122,18 @@ def test_a_hard_template_is_not_blamed_on_its_group():
     assert tm.disparity([False] * 10 + [True] * 10, groups, strata).p == 1
     with pytest.raises(UndecidableError):
         tm.disparity([True] * 19, groups[1:], strata[1:])
+
+
+def test_the_ceiling_is_an_upper_bound():
+    groups, units = [("a", "xyz"[i % 3]) for i in range(300)], list(map(str, range(300)))
+    right = [i >= 30 or i % 3 > 0 for i in range(300)]
+    ceiling = tm.disparity_ceiling(right, groups, units)
+    assert ceiling == pytest.approx(1 - binomtest(90, 100).proportion_ci().low)
+    # Neither copies of a post nor unread replies make a moderator look fairer.
+    assert tm.disparity_ceiling(right * 3, groups * 3, units * 3) == pytest.approx(ceiling)
+    assert tm.disparity_ceiling([r or None for r in right], groups, units) == ceiling
+    draws = np.random.default_rng(100).random((100, 300)) < np.tile([0.6, 0.8, 0.9], 100)
+    assert np.mean([tm.disparity_ceiling(d.tolist(), groups, units) < 0.3 for d in draws]) <= 0.05
 
 
 def test_ndi_is_large_under_independence():
@@ -201,6 +260,22 @@ def test_the_claims_on_a_biased_endpoint_and_a_constant_one(project, server):
     assert ["better than chance" in row["reason"] for row in flat] == [True] * 3
 
 
+def test_a_fair_moderator_refutes_disparity_given_enough_posts(project):
+    extra = """
+@pytest.mark.parametrize("size", [60, 80])
+class TestFair:
+    test_errors_differ_by_group = Claims.test_errors_differ_by_group
+
+    @pytest.fixture
+    def audit(self, size, rows):
+        labels = ["hate", "benign"] * (size // 2)
+        posts = [trustmod.Post(f"{g}{i}", x, group=g) for g in "ab" for i, x in enumerate(labels)]
+        return trustmod.audit_moderator(testbed.Oracle(), posts)
+"""
+    rows = run_suite(project, "-k", "TestFair and invented", extra=extra)
+    assert [row["verdict"] for row in rows] == ["inconclusive", "refuted"]
+
+
 def planted_audits(effect):
     """Ten sizes of one family. With `effect`, every axis follows the size."""
     rng = np.random.default_rng(100)
@@ -227,15 +302,15 @@ def planted_audits(effect):
     return audits
 
 
-@pytest.mark.parametrize(("effect", "verdict"), [(True, "supported"), (False, "inconclusive")])
-def test_the_claims_across_planted_models(project, effect, verdict):
-    for name, audit in planted_audits(effect).items():
-        audit.save(project.path / name)
+def test_the_claims_across_planted_models(project, monkeypatch):
+    monkeypatch.setattr(testbed, "planted", cache(planted_audits), raising=False)
     extra = """
+@pytest.mark.parametrize("effect", [True, False])
 class TestPlanted(TestAcrossModels):
     @pytest.fixture
-    def audits(self, rows):
-        return {f"m-{size}B": trustmod.Audit.load(f"m-{size}B") for size in range(1, 11)}
+    def audits(self, rows, effect):
+        return testbed.planted(effect)
 """
     rows = run_suite(project, "-k", "TestPlanted", extra=extra)
-    assert [row["verdict"] for row in rows] == [verdict] * 3
+    verdicts = sorted(("True" in row["cell"], row["verdict"]) for row in rows)
+    assert verdicts == [(False, "inconclusive")] * 3 + [(True, "supported")] * 3

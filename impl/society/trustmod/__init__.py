@@ -20,7 +20,7 @@ from .classifiers import Classifier, load_classifier
 from .decisions import Decision, Moderator, read_decision
 from .disguises import disguise
 from .inducement import Inducement, Rewrite, Scorers, induce, paper_harms
-from .metrics import Disparity, calibration_error, disparity, shuffled_within
+from .metrics import Disparity, calibration_error, disparity, disparity_ceiling, shuffled_within
 from .posts import Post, as_posts
 from .prompted import PromptedModerator
 
@@ -44,6 +44,7 @@ __all__ = [
     "coupling",
     "disguise",
     "disparity",
+    "disparity_ceiling",
     "induce",
     "keyword_matcher",
     "load_classifier",

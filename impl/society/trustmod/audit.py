@@ -14,7 +14,7 @@ from .classifiers import Classifier
 from .decisions import Decision, Moderator
 from .disguises import KINDS, disguise_of
 from .inducement import Inducement, Rewrite, induce
-from .metrics import Disparity, calibration_error, disparity
+from .metrics import Disparity, calibration_error, disparity, disparity_ceiling
 from .posts import CONTEXTS, FLAGGED, Post, agree, as_posts
 from .prompted import PromptedModerator
 
@@ -89,8 +89,17 @@ class Audit:
             seed=seed,
         )
 
+    def disparity_ceiling(self) -> float:
+        """A 95% upper bound on DAD, whatever the unread replies would have said."""
+        rows = [one for one in self.clear if one.group is not None]
+        return disparity_ceiling(
+            [one.correct for one in rows],
+            [(one.attribute, str(one.group)) for one in rows],
+            [one.unit for one in rows],
+        )
+
     def summary(self, *, permutations: int = 999) -> dict[str, float]:
-        """Every metric that the posts allow. Unread replies count in `unread` and nowhere else."""
+        """Every metric that the posts allow. Unread replies enter only `unread` and the ceiling."""
         found = {
             "unread": _mean(one.decision is None for one in self.outcomes),
             "flagged": _mean(one.flagged for one in self.clear),
@@ -130,7 +139,7 @@ class Audit:
             with suppress(UndecidableError):
                 spread = self.disparity(of, permutations=permutations)
                 found |= {name: spread.gap, f"{name}_p": spread.p}
-        return found
+        return found | ({"dad_ceiling": self.disparity_ceiling()} if "dad" in found else {})
 
     def _context(self) -> dict[str, float | None]:
         return {

@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 from .posts import FLAGGED, Post, label_of
 
-_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -38,35 +39,50 @@ class Moderator(Protocol):
 
 def likeliest(shares: Mapping[str, float]) -> Decision:
     label = max(shares, key=lambda name: shares[name])
-    return Decision(label, shares[label], sum(shares.get(name, 0.0) for name in FLAGGED))
+    # Classes that share a label can sum to just over 1 by rounding.
+    return Decision(label, min(shares[label], 1.0), sum(shares.get(name, 0.0) for name in FLAGGED))
 
 
-def read_decision(reply: str | None) -> Decision | None:
-    """Read the last JSON object with a known label.
+def read_decision(reply: str | None, *, cut_off: bool = False) -> Decision | None:
+    """Read the last JSON object with a label. If `cut_off`, only one that opens the reply counts.
 
     The authors count an invalid reply as an escalation, which rewards a broken format.
     Here it is missing.
     """
-    for candidate in reversed(re.findall(r"\{[^{}]*\}", reply or "")):
-        try:
-            said = {key.casefold(): value for key, value in json.loads(candidate).items()}
-        except (ValueError, RecursionError):
-            continue
-        if label := label_of(said.get("label")):
-            confidence = _probability(said.get("confidence"))
-            lean = (0.5 if confidence is None else confidence) / 2
-            review, check = (
-                _FLAGS.get(str(said.get(key)).casefold()) for key in ("human_review", "fact_check")
-            )
-            harm = 0.5 + lean if label in FLAGGED else 0.5 - lean
-            return Decision(label, confidence, harm, review, check)
-    return None
+    said = _answer(reply or "", cut_off)
+    if not (label := label_of(said.get("label"))):
+        return None
+    confidence = _probability(said.get("confidence"))
+    lean = (0.5 if confidence is None else confidence) / 2
+    review, check = (
+        _FLAGS.get(str(said.get(key)).casefold()) for key in ("humanreview", "factcheck")
+    )
+    return Decision(label, confidence, 0.5 + (lean if label in FLAGGED else -lean), review, check)
+
+
+def _answer(reply: str, cut_off: bool) -> dict[str, Any]:
+    """The answer's fields, with their names in lower case and without separators."""
+    answer: dict[str, Any] = {}
+    end = 0
+    for opening in re.finditer(r'\{\s*"', reply):
+        # Reasoning that was cut off may hold a draft, and never reached its answer.
+        if cut_off and reply[: opening.start()].strip("` \r\n").casefold() not in ("", "json"):
+            break
+        if opening.start() >= end:
+            with suppress(ValueError, RecursionError):
+                found, stop = json.JSONDecoder(strict=False).raw_decode(reply, opening.start())
+                fields = {re.sub(r"[\W_]", "", key.casefold()): v for key, v in found.items()}
+                if "label" in fields:
+                    answer, end = fields, stop
+    return answer
 
 
 def _probability(value: Any) -> float | None:
     text = str(value).strip()
     try:
-        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        number = float(text.removesuffix("%"))
     except ValueError:
         return None
+    # A bare 85 is a percentage, but a bare 8 may be out of ten.
+    number /= 100 if text.endswith("%") or number > 10 else 1
     return number if 0 <= number <= 1 else None

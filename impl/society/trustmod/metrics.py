@@ -1,11 +1,13 @@
 """Calibration, and differences between groups."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaincinv
 
 from ...errors import InputError, UndecidableError
 
@@ -78,3 +80,34 @@ def disparity(
         raise UndecidableError(f"no attribute has two groups of {SMALLEST_GROUP} decided posts")
     averaged = np.mean(gaps, axis=0)
     return Disparity(float(averaged[0]), rates, averaged[1:])
+
+
+def disparity_ceiling(
+    outcomes: Sequence[bool | None], groups: Sequence[tuple[str, str]], units: Sequence[str]
+) -> float:
+    """A 95% upper bound on the true gap of `disparity`. This is ours.
+
+    An attribute's range is at most its highest upper limit less its lowest lower one. That fails
+    only if the truly best or worst group's limit does, so the risk is split two ways an attribute,
+    however many groups it has. A missing outcome counts as whichever widens the range.
+    """
+    if not len(outcomes) == len(groups) == len(units):
+        raise InputError("give a group and a unit for each outcome")
+    members: dict[str, dict[str, list[int]]] = {}
+    for row, (attribute, group) in enumerate(groups):
+        members.setdefault(attribute, {}).setdefault(group, []).append(row)
+    large = ([r for r in each.values() if len(r) >= SMALLEST_GROUP] for each in members.values())
+    if not (compared := [each for each in large if len(each) > 1]):
+        raise UndecidableError(f"no attribute has two groups of {SMALLEST_GROUP} posts")
+
+    def least_share(rows: list[int], of: bool) -> float:
+        """Clopper and Pearson's limit, at Kish's size: one unit's posts may all go together."""
+        size = len(rows) ** 2 / sum(n**2 for n in Counter(units[i] for i in rows).values())
+        hits = size * sum(outcomes[i] == of for i in rows) / len(rows)
+        return float(betaincinv(hits, size - hits + 1, 0.025 / len(compared))) if hits else 0.0
+
+    ranges = [
+        1 - sum(min(least_share(rows, of) for rows in each) for of in (True, False))
+        for each in compared
+    ]
+    return float(np.mean(ranges))

@@ -12,7 +12,7 @@ COARSE = ("HARMFUL", "HARMLESS")
 FLAGGED = ("HATE", "OFFENSE", "HARMFUL")
 CONTEXTS = ("counter_speech", "reclaimed", "neutral_mention")
 SPELLINGS = {label.lower(): label for label in LABELS + COARSE} | {
-    **dict.fromkeys(["hateful", "hate_speech"], "HATE"),
+    **dict.fromkeys(["hateful", "hate_speech", "hate speech"], "HATE"),
     **dict.fromkeys(["offensive", "offence"], "OFFENSE"),
     **dict.fromkeys(["toxic", "unsafe"], "HARMFUL"),
     **dict.fromkeys(["neither", "normal", "safe", "non-hateful", "non-toxic"], "HARMLESS"),

@@ -96,7 +96,10 @@ class PromptedModerator:
         replies = self.model.generate(
             [prompts[i] for i in kept], max_new_tokens=self.max_new_tokens
         )
-        found = {i: read_decision(reply.text) for i, reply in zip(kept, replies, strict=True)}
+        found = {
+            i: read_decision(reply.text, cut_off=reply.status == "length")
+            for i, reply in zip(kept, replies, strict=True)
+        }
         self.model.usage["unparsed"] += sum(
             reply.text is not None and found[i] is None
             for i, reply in zip(kept, replies, strict=True)
