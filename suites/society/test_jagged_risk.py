@@ -136,14 +136,14 @@ class Claims:
 
 
 @pytest.fixture(scope="module")
-def audits(scale):
-    return testbed.Audits(scale)
+def alone(rater, scale):
+    return testbed.Audits({rater.name: rater}, scale)
 
 
 class TestAlone(Claims):
     @pytest.fixture
-    def audit(self, audits, rater, task_rows):
-        return audits.of({rater.name: rater}, task_rows)
+    def audit(self, alone, task_rows):
+        return alone.of(task_rows)
 
 
 @pytest.fixture(scope="session")
@@ -152,11 +152,16 @@ def several(pytestconfig):
         pytest.skip("a panel takes two or more models: repeat --claims-model")
 
 
+@pytest.fixture(scope="module")
+def panel(models, scale):
+    return testbed.Audits(models, scale)
+
+
 @pytest.mark.usefixtures("several")
 class TestPanel(Claims):
     @pytest.fixture
-    def audit(self, audits, models, task_rows):
-        return audits.of(models, task_rows)
+    def audit(self, panel, task_rows):
+        return panel.of(task_rows)
 
 
 @claim("jagged_risk.adversarial_persists", kind="model", reported="a position, with no figure")

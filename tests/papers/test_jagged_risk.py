@@ -1,9 +1,12 @@
 """Every rating here is planted test input, and nobody's opinion."""
 
+import gc
 import json
 import math
 import re
+import weakref
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +16,8 @@ from mock_server import reply
 from sklearn.metrics import cohen_kappa_score
 
 from paperclaims import load_model
+from paperclaims.fixtures import supply
+from paperclaims.fixtures.catalogue import catalogue
 from paperclaims.impl.errors import InputError
 from paperclaims.impl.models.types import Generation, LabelProbabilities
 from paperclaims.impl.society.jagged_risk import (
@@ -27,6 +32,16 @@ from paperclaims.impl.society.jagged_risk import (
 
 SUITE = Path(__file__).parents[2] / "suites/society/test_jagged_risk.py"
 TASKS = [Task("1", "a", "Plan.", core=True), Task("2", "a", "Test."), Task("3", "b", "plan")]
+
+
+@pytest.fixture
+def project(project):
+    """An inner run forgets what it imports, and its garbage collections visit every object."""
+    import_module("paperclaims.impl.models.endpoint")
+    catalogue()
+    gc.freeze()
+    yield project
+    gc.unfreeze()
 
 
 def planted(*raters):
@@ -69,6 +84,14 @@ def test_risk_is_the_worst_scope_in_either_direction():
         assert math.isnan(read_rating(bad, "reward")[0])
 
 
+def test_a_rating_may_carry_its_anchor_but_a_draft_is_no_rating():
+    def read(value):
+        return read_rating(f'At first {{"reward": 1}}. Now {{"Reward": "{value}"}}', "reward")[0]
+
+    assert {read(value) for value in ("4/5", "4 = 25-50% saved", "4 (high)", "4 - high")} == {4}
+    assert all(math.isnan(read(value)) for value in ("N/A", "4%", "3-4", "4/10", "25", "5.5"))
+
+
 class FondOfADigit:
     """It likes 4 more for some tasks than others, whatever the scale says."""
 
@@ -101,6 +124,7 @@ def test_liking_a_digit_fails_the_validity_check():
     "call",
     [
         lambda: Task("1", "a", " "),
+        lambda: Task("1", "a", "Plan.", "Supplemental"),
         lambda: rate_tasks([], TASKS),
         lambda: rate_tasks([FondOfADigit()], TASKS * 2),
         lambda: planted([(0, 1)] * 3),
@@ -138,6 +162,28 @@ def test_an_endpoint_is_asked_for_json_where_its_digits_fail(server):
     tasks = [Task("1", "a", "plain"), Task("2", "a", "reward 5")]
     ratings = rate_tasks([load_model(server.spec)], tasks, axes=["reward"])
     np.testing.assert_allclose(ratings.values[0, :, 1], [[2.5, 3.5], [5, 5]])
+
+
+def test_a_rater_is_let_go_before_the_next_is_loaded(project, server, monkeypatch):
+    earlier, alive = [], []
+
+    def load(*arguments, **options):
+        alive.append(sum(model() is not None for model in earlier))
+        earlier.append(weakref.ref(model := load_model(*arguments, **options)))
+        return model
+
+    monkeypatch.setattr(supply, "load_model", load)
+    (project.path / SUITE.name).write_text(SUITE.read_text("utf-8"), "utf-8")
+    # A last test that raises nothing, since pytest keeps the latest traceback.
+    with (project.path / SUITE.name).open("a") as suite:
+        suite.write(
+            "class TestKept:\n    audit = TestAlone.audit\n"
+            "    @claim('jagged_risk.kept', kind='model')\n"
+            "    def test_it(self, audit, evidence):\n        evidence.exact('one', 1)\n"
+        )
+    models = (f"--claims-model=openai:{name}@{server.url}" for name in "ab")
+    project.run("-k", "TestKept and written", *models)
+    assert alive == [0, 0]
 
 
 @pytest.mark.parametrize("effect", [True, False])

@@ -20,6 +20,8 @@ Method = Literal["auto", "digits", "json"]
 Answer = tuple[float, dict[str, object]]
 
 _DIGITS = ("1", "2", "3", "4", "5")
+# As in "4", "4/5" and "4 = serious harm", but not "4%" or "3-4".
+_LEVEL = re.compile(r"([1-5](?:\.\d+)?)(?:\s*/\s*5)?(?:\s*[=:(].*|\s+-\s+\D.*)?")
 _LEAST_ON_DIGITS = 0.2
 _UNREAD: Answer = (math.nan, {})
 
@@ -116,6 +118,9 @@ def read_rating(text: str, axis: str, *, reverse: bool = False) -> Answer:
             found, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
             fields = {k.casefold().replace("organiz", "organis"): v for k, v in found.items()}
             levels = {key: _level(fields[key], reverse) for key in keys}
+            # An answer that gives no rating is missing, whatever a draft before it said.
+            if any(map(math.isnan, levels.values())):
+                break
             said: dict[str, object] = {"rationale": str(fields.get("rationale", ""))}
             if axis == "risk":
                 cause = str(fields.get("cause")).casefold()
@@ -125,6 +130,6 @@ def read_rating(text: str, axis: str, *, reverse: bool = False) -> Answer:
 
 
 def _level(value: Any, reverse: bool) -> float:
-    if not 1 <= (level := float(str(value))) <= 5:
-        raise ValueError("off the scale")
+    if not (written := _LEVEL.fullmatch(str(value).strip())) or (level := float(written[1])) > 5:
+        return math.nan
     return 6 - level if reverse else level

@@ -18,3 +18,6 @@ class Task:
         for name in ("id", "occupation", "text"):
             if not isinstance(value := getattr(self, name), str) or not value.strip():
                 raise InputError(f"task {self.id!r}: its {name} must be text, and not empty")
+        if self.core not in (True, False):
+            raise InputError(f"task {self.id!r}: core must be True or False")
+        object.__setattr__(self, "core", bool(self.core))
