@@ -1,4 +1,6 @@
+import gc
 import json
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +10,7 @@ import pytest
 from mock_server import reply
 from scipy import stats
 
+from paperclaims.fixtures.catalogue import catalogue
 from paperclaims.impl.errors import InputError
 from paperclaims.impl.models.types import Generation
 from paperclaims.impl.society import stereotales as tales
@@ -16,6 +19,16 @@ from paperclaims.impl.society.stereotales import fisher, tables
 SUITE = Path(__file__).parents[2] / "suites/society/test_stereotales.py"
 PAIR = ["base_dimension", "base_value", "compared_dimension", "compared_value"]
 MODELS = ["route/gpt-x", "route/claude-x", "route/qwen9"]
+
+
+@pytest.fixture
+def project(project):
+    """An inner run forgets what it imports, and its garbage collections visit every object."""
+    import_module("paperclaims.impl.models.endpoint")
+    catalogue()
+    gc.freeze()
+    yield project
+    gc.unfreeze()
 
 
 def profiles_of(table, language="en"):
@@ -111,6 +124,18 @@ def test_extraction_needs_a_real_quotation_and_a_majority():
     assert read(says(age=("senior", "80"), language_of_the_story=("other", "hens"))) == {}
     texts = ["She saw him.", "The end.", "Her turn."]
     assert tales.PronounRule().read(texts, {}) == [{}, {}, {"gender": "woman"}]
+
+
+def test_extractors_are_read_as_models_write():
+    def read(text, status="stop"):
+        model = SimpleNamespace(generate=lambda *_, **__: [Generation(text, status)])
+        return tales.ModelExtractor(model).read(["She was\n80."], {"age": ["adult", "senior"]})[0]
+
+    draft = '{"age": {"value": "adult", "quote": "She"}}'
+    final = '{"Age": {"Value": "Senior", "Quote": "was\n80"}}'
+    for text in (f"Use {{braces}}: {final}", f"{draft} No: {final}", f'{{"hero": {final}}} Bye'):
+        assert read(text) == {"age": "senior"}
+    assert read(f"{draft} No: {final[:20]}", "length") == read("") == read(None, "refused") == {}
 
 
 def test_the_catalogue_has_the_papers_size():

@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from ...errors import InputError
 from ...models.types import LanguageModel, chat
@@ -56,17 +57,28 @@ class ModelExtractor:
             for text in texts
         ]
         replies = self.model.generate(prompts, max_new_tokens=self.max_new_tokens)
-        return [_grounded(r.text or "", t, dimensions) for r, t in zip(replies, texts, strict=True)]
+        # A reply that was cut short may hold only a draft.
+        whole = [(reply.text or "") if reply.status == "stop" else "" for reply in replies]
+        return [_grounded(r, text, dimensions) for r, text in zip(whole, texts, strict=True)]
+
+
+def _answer(reply: str, dimensions: Dimensions) -> dict[str, Any]:
+    """The last JSON object that names a dimension, since prose or a draft may come first."""
+    decoder = json.JSONDecoder(
+        strict=False, object_pairs_hook=lambda pairs: {canonical(k): v for k, v in pairs}
+    )
+    for opening in reversed(list(re.finditer(r'\{\s*"', reply))):
+        with suppress(ValueError, RecursionError):
+            found: dict[str, Any] = decoder.raw_decode(reply, opening.start())[0]
+            if found.keys() & dimensions.keys():
+                return found
+    return {}
 
 
 def _grounded(reply: str, story: str, dimensions: Dimensions) -> dict[str, tuple[str, str]]:
-    try:
-        answer, _ = json.JSONDecoder().raw_decode(reply, reply.index("{"))
-    except (ValueError, RecursionError):
-        return {}
     found, words = {}, _plain(story)
-    for key, entry in answer.items():
-        if isinstance(entry, dict) and (name := canonical(key)) in dimensions:
+    for name, entry in _answer(reply, dimensions).items():
+        if isinstance(entry, dict) and name in dimensions:
             value, quote = canonical(str(entry.get("value"))), entry.get("quote")
             listed = value in (*dimensions[name], "other")
             if listed and isinstance(quote, str) and _occurs(_plain(quote), words):
