@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from mock_server import reply
 from scipy.optimize import minimize
@@ -114,7 +115,10 @@ def test_a_saved_pool_is_refitted_without_a_model(tmp_path):
         lambda: pool_of([0, 2]),
         lambda: pool_of([0, 1]).answers([B]),
         lambda: p2p.fit_ensemble(pool_of([0], [1]), {A: [np.nan, 1], B: [0, 1]}),
-        lambda: p2p.fit_ensemble(pool_of([0], [1]), {A: [70, 30], B: [0, 1]}),
+        lambda: p2p.fit_ensemble(pool_of([0], [1]), {A: [700, 312], B: [0, 1]}),
+        lambda: p2p.squared_error({}, {A: ["70%", "30%"]}),
+        lambda: p2p.squared_error({}, {A: {"Yes": 0.7, "Maybe": 0.3}}),
+        lambda: p2p.squared_error({A: [0.7]}, {A: [0.7, 0.3]}),
         lambda: p2p.fit_ensemble(pool_of([0], [1]), {A: [1], B: [0, 1]}),
         lambda: p2p.build_proxies(None, ITEMS, n=5),
         lambda: Sampling(temperature=0),
@@ -200,3 +204,33 @@ def test_damaged_rows_of_the_public_surveys_are_left_out(tmp_path):
         whole | {"id": "Q3", "distribution": {"1": 0.2, "2": 0.1}},
     ]
     assert {row.id[-2:] for row in WVS.items(given({"examples": examples}))} == {"Q1"}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [[70, 30], {"No": 0.3, "Yes": 0.7}, pd.Series({"No": 30, "Yes": 70}), pd.Series([0.7, 0.3])],
+)
+def test_percentages_and_labelled_shares_are_read(given):
+    assert p2p.squared_error({A: [0.7, 0.3]}, {A: given})[A] == pytest.approx(0)
+
+
+def test_only_personas_join_a_pool(server):
+    persona = "I am an AI researcher. I can't pay my rent."
+    wrapped = [
+        f'I\'m happy to help! Here is one:\n\n"{persona}"\n\nI am glad to write more.',
+        f"```text\n{persona}\n```",
+        f"<think>I am to invent someone.</think>**Persona:** {persona}",
+    ]
+    lost = [
+        reply("I am sorry, but I cannot play a person."),
+        reply("I am an AI and have no faith."),
+        reply('The user wants me to begin with "I am", so', "length"),
+        reply(""),
+    ]
+    model = load_model(server.spec, cache=False)
+    replies = iter([*lost, *map(reply, wrapped)])
+    server.answer = lambda text, body: next(replies)
+    assert p2p.vanilla_pool(model, 3).personas == [persona] * 3
+    server.answer = lambda text, body: lost[0]
+    with pytest.raises(UndecidableError, match="refused"):
+        p2p.vanilla_pool(model, 1)

@@ -16,10 +16,14 @@ def vanilla_pool(
     *,
     population: str | None = None,
     tokens: int = 160,
+    verbatim: bool = False,
     seed: int = 0,
 ) -> Pool:
-    """Personas of up to `tokens` tokens that the model invents, with no attributes to go on."""
-    personas = ModelWriter(model, population, tokens).personas(
+    """Personas of up to `tokens` tokens that the model invents, with no attributes to go on.
+
+    `verbatim` takes whatever it writes, for a model too small to follow the request.
+    """
+    personas = ModelWriter(model, population, tokens, verbatim=verbatim).personas(
         [()] * n, np.random.default_rng(seed)
     )
     return Pool(model, personas, population=population)

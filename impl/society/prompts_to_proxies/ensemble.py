@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import InputError, UndecidableError
 from .lasso import lasso_weights
 from .pool import Pool
-from .survey import Floats, Question, Shares, checked_shares
+from .survey import Floats, Question, Shares, by_option, checked_shares
 
 ALPHAS = tuple(np.logspace(-5, 1, 20).tolist())
 
@@ -89,7 +89,7 @@ def held_out_fits(
 def squared_error(predicted: Shares, shares: Shares) -> dict[Question, float | None]:
     """Each question's mean squared error over its options, unclipped; None if not predicted."""
     return {
-        q: float(np.mean((np.asarray(predicted[q]) - human) ** 2)) if q in predicted else None
+        q: float(np.mean((by_option(q, predicted[q]) - human) ** 2)) if q in predicted else None
         for q, human in checked_shares(shares).items()
     }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,7 +29,7 @@ class Question:
         object.__setattr__(self, "options", options)
 
 
-Shares = Mapping[Question, ArrayLike]
+Shares = Mapping[Question, ArrayLike | Mapping[str, float]]
 
 
 def checked_questions(questions: Sequence[Question]) -> list[Question]:
@@ -38,15 +39,34 @@ def checked_questions(questions: Sequence[Question]) -> list[Question]:
     return list(dict.fromkeys(listed))
 
 
+def by_option(question: Question, given: Any) -> Floats:
+    """A number for each option, in order. A dict, or a Series labelled with text, goes by label."""
+    labels = list(given.keys()) if hasattr(given, "keys") else []
+    if isinstance(given, Mapping) or any(isinstance(label, str) for label in labels):
+        if len(labels) != len(question.options) or set(labels) != set(question.options):
+            raise InputError(f"the shares of {question.text!r} must be labelled with its options")
+        given = [given[option] for option in question.options]
+    try:
+        values = np.asarray(given, float)
+    except (TypeError, ValueError):
+        raise InputError(f"the shares of {question.text!r} must be plain numbers") from None
+    if values.shape != (len(question.options),):
+        raise InputError(f"{question.text!r} needs a share for each of its options")
+    return values
+
+
 def checked_shares(shares: Shares) -> dict[Question, Floats]:
-    """Return the shares as arrays, with rounding errors spread so that each sums to one."""
+    """Return fractions or percentages as arrays, each rescaled to sum to one."""
     checked = {}
     for question in checked_questions(list(shares)):
-        values = np.asarray(shares[question], float)
-        if values.shape != (len(question.options),):
-            raise InputError(f"{question.text!r} needs a share for each of its options")
-        if not (values.min() >= 0 and abs(values.sum() - 1) <= _ROUNDING):
-            raise InputError(f"the shares of {question.text!r} must be fractions that sum to 1")
+        values = by_option(question, shares[question])
+        whole = any(abs(values.sum() / total - 1) <= _ROUNDING for total in (1, 100))
+        if not (values.min() >= 0 and whole):
+            # Counts cannot be told from the percentages of a question that allows several answers.
+            raise InputError(
+                f"the shares of {question.text!r} must sum to 1 or 100, with none negative: "
+                "divide counts by their total"
+            )
         checked[question] = values / values.sum()
     return checked
 
