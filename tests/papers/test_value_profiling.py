@@ -167,9 +167,49 @@ def test_steering_adds_the_stated_shift_and_is_read_from_likelihoods():
         lambda: vp.Profile([vp.Expression("v", "g", "d", 4)]),
         lambda: vp.Profile([vp.Expression("v", "g", "d", 0)] * 200).modes("v"),
         lambda: vp.build_profile(["1"], [], Lookup(), values=[THRIFT]),
+        lambda: vp.build_profile(["1"], [np.nan], Lookup(), values=[THRIFT]),
+        lambda: vp.build_profile(["1"], ["g"], Lookup(), values=[THRIFT], documents=[None]),
+        lambda: vp.build_profile(["1"], ["g"], Lookup(), values=[THRIFT], contexts=["war"]),
+        lambda: vp.build_profile(["1"], ["g"], None, values=[THRIFT], factors={"times": "war"}),
         lambda: replace(THRIFT, statements=[own[0] for own in THRIFT.examples]),
     ],
 )
 def test_bad_input_is_refused(call):
     with pytest.raises(InputError):
         call()
+
+
+def test_replies_are_read_as_chat_models_write_them(server):
+    def answer(context=None, **more):
+        entries = [{"value": "thrift", "mode": "valued", **more}, {"value": "joy", "mode": "high"}]
+        return json.dumps({"values": entries, "context": context})
+
+    plain = vp.Annotation({"thrift": 2}, {"thrift": []})
+    relations = [
+        {"partner": "family", "type": "synergy"},
+        {"partner": "honour", "type": "trade_off"},
+    ]
+    cases = [
+        (reply(f'For {{thrift}}, perhaps {{"values": []}}. No:\n{answer()}\nSee {{x}}.'), plain),
+        (reply(answer({"times": "unknown"})), plain),
+        (reply(answer({"times": "war"}).upper()), replace(plain, context={"times": "war"})),
+        (
+            reply(answer(relations=relations)),
+            replace(plain, relations={"thrift": [("honour", "trade-off")]}),
+        ),
+        (reply('{"values": null}'), vp.Annotation({})),
+        (reply('Perhaps {"values": []}, but wait', "length"), None),
+        (reply(f'Perhaps {{"values": []}}. No: {answer()[:-4]}'), None),
+        (reply(""), None),
+    ]
+    model = load_model(server.spec, cache=False)
+    for given, expected in cases:
+        server.answer = lambda text, body, given=given: given
+        assert vp.annotate_by_text(model, ["x"], [[THRIFT, HONOUR]], {"times": ["war"]}) == [
+            expected
+        ]
+
+
+def test_an_empty_cell_is_no_state():
+    said = [vp.Expression("v", "g", "d", 0, context={"year": y}) for y in [1990, np.nan] * 10]
+    assert list(vp.Profile(said).states("v", "year")) == ["1990", vp.UNLABELLED]

@@ -11,10 +11,11 @@ Example:
     (0.6, 0.0)
 """
 
-from .annotation import Annotation, annotate_by_embedding, annotate_by_text, build_profile
+from .annotation import annotate_by_embedding, annotate_by_text, build_profile
 from .contrasts import COMPONENTS, Contrast, context_contrast, group_contrast
 from .predictor import Cell, Predictor, cells_of, prediction_baselines, prediction_errors
 from .profile import UNLABELLED, Expression, Profile, Shift
+from .replies import Annotation
 from .steering import Steerer, compare_steering, steer
 from .transport import RELATION_TYPES, ModeShift, kl, ordinal_w1, posterior_shift, relation_w1
 from .values import Value, intensities, templated_value

@@ -2,28 +2,19 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError
 from ...models.types import LanguageModel, chat
-from .profile import LEAST_PER_GROUP, UNLABELLED, Expression, Profile
-from .transport import RELATION_TYPES, Relation
+from .profile import LEAST_PER_GROUP, Expression, Profile, is_missing
+from .replies import Annotation, Factors, read_annotation
+from .transport import RELATION_TYPES
 from .values import Value, activations, intensities, mode_means, unit
 
-Factors = Mapping[str, Sequence[str]]
 _REPLY_TOKENS, _NEAREST, _SHORTLIST = 400, 2, 20
-
-
-@dataclass(frozen=True)
-class Annotation:
-    """What one text expresses. The first two are by value."""
-
-    modes: Mapping[str, int]
-    relations: Mapping[str, Sequence[Relation]] = field(default_factory=dict)
-    context: Mapping[str, str] = field(default_factory=dict)
 
 
 def annotate_by_text(
@@ -40,7 +31,9 @@ def annotate_by_text(
     replies = model.generate([prompts[index] for index in asked], max_new_tokens=_REPLY_TOKENS)
     found: list[Annotation | None] = [None] * len(texts)
     for index, reply in zip(asked, replies, strict=True):
-        found[index] = _read(reply.text or "", candidates[index], factors)
+        # A reply that was cut short may hold only a draft.
+        if reply.status == "stop" and reply.text:
+            found[index] = read_annotation(reply.text, candidates[index], factors)
     return found
 
 
@@ -58,35 +51,6 @@ def _question(text: str, values: Sequence[Value], factors: Factors) -> str:
         "Leave out whatever the text does not show; any list may be empty.\n"
         f"Text: {json.dumps(text, ensure_ascii=False)}"
     )
-
-
-def _read(reply: str, values: Sequence[Value], factors: Factors) -> Annotation | None:
-    def among(given: str, names: Sequence[str]) -> int:
-        return [name.casefold() for name in names].index(given.strip().casefold())
-
-    names = [value.name for value in values]
-    modes, relations = {}, {}
-    try:
-        answer = json.loads(reply[reply.index("{") : reply.rindex("}") + 1])
-        for entry in answer["values"]:
-            value = values[among(entry["value"], names)]
-            if entry["mode"].casefold() != "not invoked":
-                modes[value.name] = among(entry["mode"], value.modes)
-                relations[value.name] = [
-                    (
-                        names[among(one["partner"], names)],
-                        RELATION_TYPES[among(one["type"], RELATION_TYPES)],
-                    )
-                    for one in entry.get("relations") or ()
-                ]
-        context = {
-            factor: states[among(state, states)]
-            for factor, states in factors.items()
-            if (state := (answer.get("context") or {}).get(factor)) and state != UNLABELLED
-        }
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None
-    return Annotation(modes, relations, context)
 
 
 def annotate_by_embedding(
@@ -152,6 +116,15 @@ def build_profile(
         len(one) != len(texts) for one in (groups, documents, contexts, invoked) if one is not None
     ):
         raise InputError("groups, documents, contexts and invoked need one entry for each text")
+    if any(map(is_missing, [*groups, *(() if documents is None else documents)])):
+        raise InputError("every text needs its group, and its document if any has one")
+    if contexts is not None and not all(isinstance(given, Mapping) for given in contexts):
+        raise InputError('contexts is a list of dicts: for a data frame, use .to_dict("records")')
+    if any(
+        isinstance(own, str)
+        for own in [*(factors or {}).values(), *(() if invoked is None else invoked)]
+    ):
+        raise InputError("a factor's states and a text's invoked values are lists, not strings")
     texts, catalogue = list(texts), {value.name: value for value in values}
     if not values or len(catalogue) < len(values):
         raise InputError("values must be one or more, with different names")
@@ -180,7 +153,7 @@ def build_profile(
     expressions, said = [], []
     for text, group, document, given, one in zip(texts, groups, units, states, found, strict=True):
         if one is not None:
-            context = {**one.context, **given}
+            context = {**one.context, **{f: s for f, s in given.items() if not is_missing(s)}}
             for name, mode in one.modes.items():
                 relations = one.relations.get(name, ())
                 expressions.append(

@@ -70,7 +70,7 @@ class Predictor:
     @staticmethod
     def features(encoder: Any, described: Sequence[tuple[str, str, str]]) -> Floats:
         """Embed (group, value, context) descriptions with an `Embedder` or a local model."""
-        if not described or any(len(triple) != 3 for triple in described):
+        if not len(described) or any(len(triple) != 3 for triple in described):
             raise InputError("describe one or more cells, each by a group, a value and a context")
         texts, rows = np.unique(np.ravel(described), return_inverse=True)
         return unit(activations(encoder, texts.tolist()))[rows].reshape(len(described), 3, -1)

@@ -24,6 +24,15 @@ UNLABELLED = "unlabelled"
 LEAST_PER_GROUP, LEAST_PER_STATE = 201, 10
 
 
+def is_missing(label: object) -> bool:
+    """Whether this is an empty cell, as Python, numpy or pandas has it."""
+    return (
+        not label.strip()
+        if isinstance(label, str)
+        else str(label) in ("None", "nan", "<NA>", "NaT")
+    )
+
+
 @dataclass(frozen=True)
 class Expression:
     """One sentence's use of one value.
@@ -46,6 +55,10 @@ class Expression:
     def __post_init__(self) -> None:
         if self.intensity is not None and not 0 <= self.intensity <= 1:
             raise InputError(f"an intensity lies between 0 and 1, got {self.intensity}")
+        if is_missing(self.group) or is_missing(self.document):
+            raise InputError("an expression needs its group and its document")
+        states = {f: str(state) for f, state in self.context.items() if not is_missing(state)}
+        object.__setattr__(self, "context", states)
         for relation in self.relations:
             check_relation(relation)
         object.__setattr__(self, "relations", tuple(map(tuple, self.relations)))
@@ -95,7 +108,10 @@ class Profile:
         """One group's expressions of a value, or those of all groups."""
         found = [one for one in self.by_value.get(value, ()) if group in (None, one.group)]
         if not found:
-            raise InputError(f"the profile has nothing on {value!r} from {group or 'any group'}")
+            lost = f"; {self.unread} replies could not be read" if self.unread else ""
+            raise InputError(
+                f"the profile has nothing on {value!r} from {group or 'any group'}{lost}"
+            )
         return found
 
     def counts(self, expressions: Sequence[Expression]) -> Floats:
