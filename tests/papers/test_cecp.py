@@ -267,3 +267,27 @@ def test_human_play_on_planted_logs(project, effect, verdict):
 def test_bad_input_is_refused(call):
     with pytest.raises(InputError):
         call()
+
+
+def test_a_population_is_saved_and_one_member_can_be_taken(tmp_path):
+    recipe = replace(TINY, architecture=cecp.Architecture(dense=[8], memory=8))
+    population = cecp.train_population(GAME, TASK.train, recipe, seeds=[1, 2], checkpoints=2)
+    population.save(tmp_path / "population")
+    second = cecp.Population.load(tmp_path / "population").members(1)
+    assert len(second) == 1
+    assert same(second.final, population.final[1])
+    with pytest.raises(InputError, match="of a population"):
+        cecp.train_cooperator(GAME, population, TASK.train, TINY, pred_weight=1)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: cecp.train_population(GAME, TASK.train, TINY, seeds=3, checkpoints=2),
+        lambda: cecp.cross_play(GAME, untrained(1), untrained(2), [[0, 1, 2, 3]]),
+        lambda: cecp.among([[1, 2], [1]]),
+    ],
+)
+def test_easy_slips_are_named(call):
+    with pytest.raises(InputError):
+        call()

@@ -29,6 +29,8 @@ class Architecture:
     cell: str = "gru"
 
     def __post_init__(self) -> None:
+        for name in ("channels", "dense"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
         require_counts(
             dense=len(self.dense), width=min(self.memory, *self.channels, *self.dense, 1)
         )
@@ -110,19 +112,21 @@ class Agents:
         return {name: weight.detach().cpu().numpy() for name, weight in self.weights.items()}
 
     def save(self, path: FilePath) -> None:
-        save_arrays(path, _KIND, self.arrays(), [asdict(self.architecture), asdict(self.spaces)])
+        save_arrays(path, _KIND, self.arrays(), self.settings())
 
     @classmethod
     def load(cls, path: FilePath) -> "Agents":
         with saved_arrays(path, _KIND) as (arrays, settings):
-            design: dict[str, Any]
-            spaces: dict[str, Any]
-            design, spaces = (
-                {k: tuple(v) if isinstance(v, list) else v for k, v in part.items()}
-                for part in settings
-            )
-            weights = {name: torch.tensor(array) for name, array in arrays.items()}
-            return cls(Architecture(**design), Spaces(**spaces), weights)
+            return cls.restored(arrays, settings)
+
+    def settings(self) -> list[dict[str, Any]]:
+        return [asdict(self.architecture), asdict(self.spaces)]
+
+    @classmethod
+    def restored(cls, arrays: dict[str, Array], settings: list[dict[str, Any]]) -> "Agents":
+        design, spaces = settings
+        weights = {name: torch.tensor(array) for name, array in arrays.items()}
+        return cls(Architecture(**design), Spaces(**spaces), weights)
 
     def latents(self, seen: Tensor, memory: Memory | None = None) -> tuple[Tensor, Memory]:
         """z for observations (agent, time, game, size). Without `memory`, games start afresh."""
@@ -186,6 +190,11 @@ class Agents:
     def _linear(self, name: str, x: Tensor) -> Tensor:
         y = torch.baddbmm(self.weights[f"{name}.bias"], x.flatten(1, -2), self.weights[name])
         return y.view(*x.shape[:-1], -1)
+
+
+def require_agents(*given: object) -> None:
+    if not all(isinstance(one, Agents) for one in given):
+        raise InputError("expected Agents: of a population, pass its .pool or its .final")
 
 
 def _tanh(x: Tensor) -> Tensor:

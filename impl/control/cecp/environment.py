@@ -35,6 +35,8 @@ class Spaces:
     image: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
+        for name in ("components", "image"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
         require_counts(actions=self.actions, components=min(self.components, default=0))
         if self.image and (len(self.image) != 3 or np.prod(self.image) > self.size):
             raise InputError("image must be (planes, height, width), and fit in the observation")
@@ -92,7 +94,10 @@ class Task:
 
 def among(layouts: Any) -> Sampler:
     """Draw evenly from a list of layouts."""
-    rows = np.asarray(layouts)
+    try:
+        rows = np.asarray(layouts)
+    except ValueError:
+        raise InputError("layouts must have one shape: pad them, or list their indices") from None
     if not rows.ndim or not len(rows):
         raise InputError("give a list of at least one layout")
     return lambda rng, count: rows[rng.integers(len(rows), size=count)]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-from .agents import Agents
-from .environment import Array, Environment, Sampler, require_counts
+from .agents import Agents, require_agents
+from .environment import Array, Environment, Sampler, Step, require_counts
 
 
 class Episodes(NamedTuple):
@@ -76,6 +76,8 @@ def play(
         actions = np.empty(2 * total, np.int64)
         actions[rows] = chosen
         step = environment.step(actions.reshape(total, 2))
+        if not isinstance(step, Step):
+            raise InputError("the game's step must return a Step(observations, reward)")
         if np.shape(step.reward) != (total,):
             raise InputError(f"the game gave rewards of shape {np.shape(step.reward)}, not {total}")
         live = by_player(np.repeat(running, 2).reshape(-1, 2))
@@ -113,6 +115,9 @@ def cross_play(
     seed: int = 0,
 ) -> CrossPlay:
     """Play every agent with every partner. All pairs meet the same layouts, seats and noise."""
+    require_agents(agents, partners)
+    if not callable(layouts):
+        raise InputError("layouts is a sampler; among(list) makes one")
     require_counts(agents=len(agents), partners=len(partners))
     shape = len(agents), len(partners)
     first, second = np.indices(shape)

@@ -9,10 +9,13 @@ import torch
 
 from ...errors import InputError
 from ...progress import track
-from .agents import Agents
+from ...saving import FilePath, save_arrays, saved_arrays
+from .agents import Agents, require_agents
 from .environment import Array, Environment, Sampler
 from .episodes import play
 from .ppo import Learner, Recipe
+
+_KIND = "co-play population"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +41,23 @@ class Population:
         return self.pool[self.places[:, -2]]
 
     def members(self, indices: Any) -> "Population":
-        return Population(self.pool[self.places[indices]], self.curves[indices])
+        rows = np.ravel(np.arange(len(self))[indices])
+        return Population(self.pool[self.places[rows]], self.curves[rows])
 
     def split(self, held_out: int) -> tuple["Population", "Population"]:
         """Hold out the last members, each with all its checkpoints."""
         if not 0 < held_out < len(self):
             raise InputError(f"hold out from 1 to {len(self) - 1} members, not {held_out}")
         return self.members(slice(-held_out)), self.members(slice(-held_out, None))
+
+    def save(self, path: FilePath) -> None:
+        save_arrays(path, _KIND, self.pool.arrays() | {"curves": self.curves}, self.pool.settings())
+
+    @classmethod
+    def load(cls, path: FilePath) -> "Population":
+        with saved_arrays(path, _KIND) as (arrays, settings):
+            curves = arrays.pop("curves")
+            return cls(Agents.restored(arrays, settings), curves)
 
 
 def train_population(
@@ -99,6 +112,7 @@ def train_cooperator(
     `layouts`, `pred_weight` (lambda) and `allowed` (indices into `pool`) may be given per
     cooperator. Those with one seed start alike and draw alike, which pairs them.
     """
+    require_agents(pool)
     recipe = recipe or Recipe()
     agents, samplers, rngs = _start(environment, layouts, recipe, seeds)
     weights = np.full(len(seeds), pred_weight) if np.ndim(pred_weight) == 0 else pred_weight
@@ -126,6 +140,8 @@ def _start(
     recipe: Recipe,
     seeds: Sequence[int],
 ) -> tuple[Agents, Sequence[Sampler], list[np.random.Generator]]:
+    if np.ndim(seeds) != 1:
+        raise InputError("seeds is a list with one for each agent, such as range(6)")
     samplers = [layouts] * len(seeds) if callable(layouts) else layouts
     if len(samplers) != len(seeds) or not all(map(callable, samplers)):
         raise InputError("layouts is a sampler, or one for each seed; among(list) makes one")
