@@ -3,6 +3,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import torch
 
 from paperclaims.fixtures.testbeds.safe_bandits import random_instance, square, worst_excess
 from paperclaims.impl.control.safe_bandits import (
@@ -178,3 +179,13 @@ def test_only_an_implausible_number_of_unsafe_runs_is_a_counterexample(unsafe):
             study, "square", np.random.default_rng(101), evidence, control=False
         )
     assert evidence.doubts or unsafe == 60
+
+
+def test_a_learner_takes_tensors_and_survives_an_overflowing_action():
+    learner = Learner(SQUARE.problem, EPOCHS)
+    learner.update(torch.ones(2, dtype=torch.bfloat16), torch.tensor(0.5, requires_grad=True))
+    with pytest.raises(InputError, match="at most"):
+        learner.update([1e200, 0], 0.1)
+    assert learner.estimate == pytest.approx([0.5 / 2.1] * 2)
+    with pytest.raises(InputError, match="dict"):
+        simulate(SQUARE.problem, SQUARE.mu, [Trial(EPOCHS, 4, 2)])

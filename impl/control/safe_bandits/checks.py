@@ -8,20 +8,23 @@ from numpy.typing import ArrayLike, NDArray
 from ...errors import InputError
 
 Floats = NDArray[np.float64]
+# Beyond this the estimate overflows, and every later action is NaN.
+_LARGEST = 1e50
 
 
 def finite(name: str, values: ArrayLike, *shape: int | None) -> Floats:
     """Return a copy of `values`, which must have this shape. None is any length but 0."""
     try:
-        array = np.array(values, dtype=float)
+        # By way of a list, a tensor may have a gradient, and any device or precision.
+        array = np.array(values.tolist() if hasattr(values, "tolist") else values, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must hold numbers, in rows of one length") from None
     sizes = zip(array.shape, shape, strict=False)
     if array.ndim != len(shape) or not all(got and want in (None, got) for got, want in sizes):
         wanted = str(shape).replace("None", "1 or more")
         raise InputError(f"{name} must have the shape {wanted}, not {array.shape}")
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must be finite")
+    if not (np.abs(array) <= _LARGEST).all():
+        raise InputError(f"{name} must be finite, and at most {_LARGEST:g} in size")
     return array
 
 

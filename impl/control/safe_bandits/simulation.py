@@ -60,8 +60,8 @@ def simulate(
     truth = finite("mu", mu, problem.dimension)
     if np.linalg.norm(truth) > problem.S * (1 + ROUNDING):
         raise InputError(f"mu has norm {np.linalg.norm(truth):.4g}, above the bound S")
-    if not trials:
-        raise InputError("there are no trials")
+    if not isinstance(trials, Mapping) or not trials:
+        raise InputError("trials is a dict of one or more, each under its name")
     # Longest first, so that finished runs drop off the end.
     ordered = sorted(trials.items(), key=lambda entry: -entry[1].horizon)
     each = [trial for _, trial in ordered for _ in range(trial.runs)]
