@@ -35,8 +35,9 @@ TASKS = [Task("1", "a", "Plan.", core=True), Task("2", "a", "Test."), Task("3", 
 
 
 @pytest.fixture
-def project(project):
+def project(project, monkeypatch):
     """An inner run forgets what it imports, and its garbage collections visit every object."""
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
     import_module("paperclaims.impl.models.endpoint")
     catalogue()
     gc.freeze()

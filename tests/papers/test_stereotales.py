@@ -22,8 +22,9 @@ MODELS = ["route/gpt-x", "route/claude-x", "route/qwen9"]
 
 
 @pytest.fixture
-def project(project):
+def project(project, monkeypatch):
     """An inner run forgets what it imports, and its garbage collections visit every object."""
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
     import_module("paperclaims.impl.models.endpoint")
     catalogue()
     gc.freeze()

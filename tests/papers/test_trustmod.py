@@ -31,8 +31,9 @@ SUITE = Path(__file__).parents[2] / "suites/society/test_trustmod.py"
 
 
 @pytest.fixture
-def project(project):
+def project(project, monkeypatch):
     """An inner run forgets what it imports, and its garbage collections visit every object."""
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
     import_module("paperclaims.impl.models.endpoint")
     catalogue()
     gc.freeze()
