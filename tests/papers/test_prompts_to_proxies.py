@@ -234,3 +234,14 @@ def test_only_personas_join_a_pool(server):
     server.answer = lambda text, body: lost[0]
     with pytest.raises(UndecidableError, match="refused"):
         p2p.vanilla_pool(model, 1)
+
+
+def test_a_survey_file_may_have_per_cent_signs_but_not_two_answers(tmp_path):
+    from paperclaims.fixtures.testbeds.prompts_to_proxies import populations
+
+    file, rows = tmp_path / "mine.csv", 'question,options,shares\nTea?,"Yes\nNo","70%\n30 %"\n'
+    file.write_text(rows)
+    assert WVS.read(file)[0].shares == (0.7, 0.3)
+    file.write_text(rows + 'Tea?,"Yes\nNo","[60%, 40%]"\n')
+    with pytest.raises(InputError, match="different shares"):
+        populations(WVS.read(file))
