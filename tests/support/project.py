@@ -17,7 +17,8 @@ def strict_json(text):
 class Project:
     def __init__(self, pytester):
         self.pytester, self.path = pytester, pytester.path
-        pytester.makeini("[pytest]\naddopts = -p no:cacheprovider --import-mode=importlib")
+        options = "-p no:cacheprovider -p no:langsmith_plugin --import-mode=importlib"
+        pytester.makeini(f"[pytest]\naddopts = {options}")
 
     def write(self, source, name="test_paper.py"):
         file = self.path / name
