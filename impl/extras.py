@@ -1,9 +1,10 @@
-"""Dependencies that only some papers need."""
+"""Imports by name: dependencies that only some papers need, and a user's own objects."""
 
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
-from .errors import UnavailableError
+from .errors import InputError, UnavailableError, first_line
 
 
 def require(module: str, extra: str) -> Any:
@@ -16,3 +17,11 @@ def require(module: str, extra: str) -> Any:
         raise UnavailableError(
             f'this needs {error.name}: pip install "paperclaims[{extra}]"'
         ) from None
+
+
+def imported(spec: str) -> Any:
+    """Return the object that a user named as "module:name"."""
+    try:
+        return resolve_name(spec)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"cannot import {spec!r}: {first_line(error)}") from None
