@@ -83,6 +83,10 @@ def attach_curves(evidence, histories):
         evidence.curves(f"{words.capitalize()}, mean of seeds", x="step", y=words, **lines)
 
 
+def require_images(evidence, task):
+    evidence.require(task.train >= 20, f"it takes 40 images, and there are {len(task.labels)}")
+
+
 def require_most(evidence, histories, event, landmark):
     """An event must have happened before its explanation is judged."""
     attach_curves(evidence, histories)
@@ -145,8 +149,9 @@ def test_both_parts_keep_learning(algorithmic, evidence, control, name):
 def test_digit_grokking_comes_from_the_recipe(digits, images, train, scale, evidence, control):
     """From eightfold initial weights, four runs in five harm their features and misread them."""
     task, standard = digits
+    require_images(evidence, task)
     large = replace(standard, squared_error=True, initial_scale=8)
-    whole, count = scale.pick(smoke=(2, 3), quick=(5, 16), full=(32, 32))
+    whole, count = scale.pick(smoke=(2, 3), quick=(5, 16), standard=(5, 40), full=(32, 32))
     evidence.note(training_images=task.train, initial_scale=8)
     histories = train(task, large, whole)
     require_most(evidence, histories, "grokking", "grokked")
@@ -165,10 +170,11 @@ def test_digit_grokking_comes_from_the_recipe(digits, images, train, scale, evid
 @claim("representation_readout.double_descent", kind="model", reported="qualitative")
 def test_the_error_bump_has_two_causes(digits, images, train, scale, evidence, control):
     """From the first minimum of test error to its peak, critical dimension and probe gap rise."""
-    count = scale.pick(smoke=2, quick=0, standard=5, full=16)
+    count = scale.pick(smoke=2, quick=0, standard=12, full=16)
     if not count:
         pytest.skip("its training runs need --claims-scale=standard")
     task, clean = digits
+    require_images(evidence, task)
     evidence.note(training_images=task.train, label_noise=0.2)
     noisy = train(task, replace(clean, label_noise=0.2), count)
     require_most(evidence, noisy, "double descent", "bump")

@@ -2,12 +2,13 @@ import random
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import optimize, stats
 from sklearn.linear_model import Ridge
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, StackDataset, TensorDataset
 
 from paperclaims.fixtures.testbeds import representation_readout as testbed
 from paperclaims.impl.errors import InputError
@@ -142,6 +143,7 @@ def test_a_sequence_model_is_read_at_the_chosen_token():
     ("train", "options", "message"),
     [
         (DataLoader(TensorDataset(*blobs())), {}, "loader.dataset"),
+        (StackDataset([torch.ones(6), torch.ones(5)], [0, 1]), {}, "one shape"),
         (blobs(0), {}, "no examples"),
         (blobs(1), {}, "two or more classes"),
         ((blobs()[0], blobs()[1][:5]), {}, "5 labels for 40"),
@@ -217,3 +219,45 @@ def test_a_frozen_encoder_changes_only_the_readout(transformer):
         start, end = testbed.train(task, recipe, 0)
         assert start.test_critical_dimension == end.test_critical_dimension
         assert start.train_loss > end.train_loss
+
+
+class Tokenwise(nn.Module):
+    def __init__(self, calls=1):
+        super().__init__()
+        self.head, self.calls = nn.Linear(6, 3), calls
+
+    def forward(self, states, attention_mask):
+        return [self.head(input=states) for _ in range(self.calls)]
+
+
+def test_padding_is_not_read_as_features_and_a_head_runs_once():
+    (inputs, labels), mask = blobs(), torch.ones(40, 2)
+    mask[3, 1] = 0
+    data = {"states": torch.stack([inputs, inputs], 1), "attention_mask": mask}, labels
+    model = Tokenwise()
+    assert rr.decompose(model, model.head, data, data, position=0).probe_accuracy > 0.7
+    for calls, position, message in [(1, -1, "padding"), (1, 2, "no position"), (2, 0, "once")]:
+        model = Tokenwise(calls)
+        with pytest.raises(InputError, match=message):
+            rr.decompose(model, model.head, data, data, position=position)
+
+
+def test_a_shuffled_frame_needs_its_labels_shuffled_too():
+    features, labels = pd.DataFrame(blobs()[0].numpy()), pd.Series(blobs()[1].numpy())
+    expected = rr.alignment(features, labels)
+    assert rr.alignment(features[::-1], labels[::-1]) == pytest.approx(expected)
+    with pytest.raises(InputError, match="indexes differ"):
+        rr.alignment(features[::-1], labels)
+
+
+def test_a_foreign_head_does_not_freeze_the_whole_model():
+    with pytest.raises(InputError, match="inside"), rr.frozen_encoder(network(), nn.Linear(8, 3)):
+        pass
+
+
+def test_degraded_features_are_reported_without_a_large_gap():
+    history = planted(
+        train_accuracy=[0, 1, 1], test_accuracy=[0.1, 0.2, 0.8], probe_accuracy=[0.7, 0.3, 0.8]
+    )
+    assert not rr.diagnose(history).spurious_signature
+    assert "degraded features" in rr.diagnose(history).findings[0]

@@ -1,6 +1,6 @@
 """Checks of the arrays that the measures take."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +21,10 @@ def matrix(values: ArrayLike, name: str = "features") -> Floats:
 
 def centred(features: ArrayLike, labels: ArrayLike) -> tuple[Floats, NDArray[Any]]:
     """Return the features less their mean, and the labels."""
+    if all(hasattr(part, "iloc") for part in (features, labels)):
+        first, second = (cast(Any, part).index for part in (features, labels))
+        if not first.equals(second):
+            raise InputError("features and labels are paired by position, but their indexes differ")
     rows, classes = matrix(features), np.asarray(labels)
     if classes.shape != (len(rows),) or classes.dtype.kind not in "iu" or classes.min() < 0:
         raise InputError(f"give one class number, from 0, for each of the {len(rows)} examples")

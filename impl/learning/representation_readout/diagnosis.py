@@ -46,6 +46,8 @@ class Diagnosis:
         found = []
         if self.landmarks.grokked and self.spurious_signature:
             found.append("spurious grokking: the features degraded and the readout lagged them")
+        elif self.landmarks.grokked and (self.probe_dip or 0) > _DIP:
+            found.append("grokking, with degraded features but no large gap to the readout")
         elif self.landmarks.grokked:
             found.append("grokking, without the signature of a spurious one")
         if self.bump_dimension_rise is not None and self.bump_gap_rise is not None:

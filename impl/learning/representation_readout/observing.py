@@ -64,7 +64,11 @@ def fixed_sample(examples: Examples, limit: int, seed: int) -> tuple[Inputs, Ten
 
     given: Any = examples
     if isinstance(examples, Dataset):
-        given = default_collate([examples[index] for index in order(len(given)).tolist()])
+        drawn = [examples[index] for index in order(len(given)).tolist()]
+        try:
+            given = default_collate(drawn)
+        except (TypeError, RuntimeError):
+            raise InputError("a dataset's examples must be tensors of one shape") from None
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise InputError("examples must be (inputs, labels), or a dataset of such pairs")
     inputs, labels = given
@@ -85,20 +89,31 @@ def _rows(inputs: Inputs, rows: Tensor, device: torch.device) -> Inputs:
     return inputs.detach()[rows].to(device)
 
 
+def _check_position(inputs: Inputs, position: int, length: int) -> None:
+    if not -length <= position < length:
+        raise InputError(f"there is no position {position} in a sequence of {length}")
+    mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) else None
+    if mask is not None and mask.shape[1:] == (length,) and not mask[:, position].all():
+        raise InputError(f"position {position} is padding in some examples: pad on the other side")
+
+
 def features_and_logits(
     model: nn.Module, head: nn.Linear, inputs: Inputs, batch_size: int, position: int | None
 ) -> tuple[Tensor, Tensor]:
     """What enters and leaves the head, for each example. Call it inside `undisturbed`."""
     calls: list[list[Tensor]] = []
 
-    def keep(_: nn.Module, given: tuple[Tensor, ...], logits: Tensor) -> None:
-        both = [given[0], logits]
+    def keep(
+        _: nn.Module, given: tuple[Tensor, ...], named: dict[str, Tensor], logits: Tensor
+    ) -> None:
+        both = [(*given, *named.values())[0], logits]
         if position is not None and logits.ndim == 3:
+            _check_position(inputs, position, logits.shape[1])
             both = [part[:, position] for part in both]
         calls.append([part.to("cpu", copy=True).double() for part in both])
 
     count = len(next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs)
-    with head.register_forward_hook(keep):
+    with head.register_forward_hook(keep, with_kwargs=True):
         for done, rows in enumerate(torch.arange(count).split(batch_size), 1):
             batch = _rows(inputs, rows, next(model.parameters()).device)
             _ = model(**batch) if isinstance(batch, Mapping) else model(batch)

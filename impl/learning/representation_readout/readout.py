@@ -47,6 +47,8 @@ def frozen_encoder(model: nn.Module, head: nn.Module) -> Iterator[None]:
 
     Running statistics are not parameters: keep BatchNorm in evaluation mode to freeze it too.
     """
+    if head not in model.modules():
+        raise InputError("head must be a layer inside the model")
     kept = set(head.parameters())
     frozen = [p for p in model.parameters() if p.requires_grad and p not in kept]
     try:
