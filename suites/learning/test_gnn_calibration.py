@@ -123,6 +123,8 @@ def test_networks_are_right_more_often_than_they_expect(study_of, network, evide
 
 
 @claim("gnn_calibration.centroid_identity", kind="theorem", reported="proved")
+# Now and then rounding stalls the oracle's last step, and it finishes with L-BFGS.
+@pytest.mark.filterwarnings("ignore:Line search of Newton solver")
 def test_decay_sets_the_centroids_and_logits_split(scar, scale, evidence, rng, control):
     """Centroids are residual sums that more decay never spreads, and logits split in two terms."""
     from sklearn.linear_model import LogisticRegression
@@ -137,8 +139,9 @@ def test_decay_sets_the_centroids_and_logits_split(scar, scale, evidence, rng, c
         spreads = []
         for decay in np.sort(10 ** rng.uniform(-4, 0, 3)):
             w = scar.fit_final_layer(z, labels, decay, steps=1 if control else 100)
+            # The oracle errs by at most its gradient's length over the decay, under 1e-5 here.
             oracle = LogisticRegression(
-                C=1 / (nodes * decay), fit_intercept=False, solver="newton-cholesky", tol=1e-12
+                C=1 / (nodes * decay), fit_intercept=False, solver="newton-cholesky", tol=1e-10
             )
             agree(w, oracle.fit(z, labels).coef_.T, "scikit-learn's optimum")
             residuals = np.eye(classes)[labels] - softmax(z @ w, axis=1)

@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.special import softmax
@@ -214,3 +215,39 @@ def test_a_users_table(tmp_path):
 def test_bad_input_is_refused(graph, call):
     with pytest.raises(InputError):
         call(graph)
+
+
+def test_a_reordered_frame_is_not_taken_for_another_graph(graph):
+    x, y = pd.DataFrame(graph.features.toarray()), pd.Series(graph.labels)
+    mask, layer = pd.Series(np.arange(90) < 9), (np.eye(8, 3), None, graph.edges)
+    assert scar.Graph.build(x, graph.edges, y).classes == 3
+    for call in (
+        lambda: scar.Graph.build(x[::-1], graph.edges, y[::-1]),
+        lambda: scar.calibrate(x[::-1], *layer, mask, 0, 0.1),
+        lambda: scar.calibrate(x, *layer, mask[::-1], 0, 0.1),
+        lambda: scar.tune(x, *layer, mask, ~mask, y[::-1]),
+    ):
+        with pytest.raises(InputError, match="must be node i"):
+            call()
+
+
+def test_masks_tensors_and_repeated_edges_give_the_same_logits(graph):
+    def logits(graph, parts):
+        split = scar.Split(*parts)
+        (network,) = scar.train(graph, [scar.Run(split)], scar.Recipe(epochs=2))
+        return scar.compare(graph, split, network, network)["scar"]
+
+    parts = vars(graph.draw_split(per_class=3)).values()
+    masks = [torch.from_numpy(np.isin(range(90), part)) for part in parts]
+    repeated = replace(graph, edges=np.hstack([graph.edges[::-1]] * 2))
+    expected = logits(graph, parts)
+    np.testing.assert_equal(logits(graph, map(torch.tensor, parts)), expected)
+    np.testing.assert_equal(logits(repeated, masks), expected)
+
+
+def test_the_final_decay_never_reaches_a_whole_wrapped_network():
+    network = nn.Module()
+    network.layers = nn.ModuleDict({"first": nn.Linear(8, 5), "last": nn.Linear(5, 3)})
+    assert [len(group["params"]) for group in scar.param_groups(network, 0)] == [2, 2]
+    with pytest.raises(InputError, match="pass final_layer"):
+        scar.param_groups(nn.Sequential(network, nn.LogSoftmax(1)), 0)

@@ -25,7 +25,11 @@ def param_groups(
     """
     if not (0 <= final_decay < math.inf and 0 <= decay < math.inf):
         raise InputError("decays must be finite and 0 or more")
-    last = {id(p) for p in (final_layer or _last_layer(model)).parameters()}
+    if final_layer is None:
+        final_layer = _last_layer(model)
+        if 1 < _matrices(final_layer) == _matrices(model):
+            raise InputError("one child of the model holds all of its layers: pass final_layer")
+    last = {id(p) for p in final_layer.parameters()}
     final = [p for p in model.parameters() if id(p) in last]
     if not final:
         raise InputError("final_layer must be a part of the model that has parameters")
@@ -35,12 +39,17 @@ def param_groups(
     ]
 
 
+def _matrices(module: nn.Module) -> int:
+    return sum(p.ndim > 1 for p in module.parameters())
+
+
 def _last_layer(model: nn.Module) -> nn.Module:
-    layers = [c for c in model.children() if any(p.ndim > 1 for p in c.parameters())]
+    layers = [child for child in model.children() if _matrices(child)]
     if not layers:
         raise InputError("cannot find the model's last layer: pass final_layer")
     last = layers[-1]
-    return _last_layer(last) if isinstance(last, nn.Sequential | nn.ModuleList) else last
+    container = isinstance(last, nn.Sequential | nn.ModuleList | nn.ModuleDict)
+    return _last_layer(last) if container else last
 
 
 def centroid_separation(centroids: Any) -> Array:

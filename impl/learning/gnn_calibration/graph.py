@@ -10,12 +10,12 @@ from scipy import sparse
 
 from ...digests import digest
 from ...errors import InputError
-from .inputs import Array, edge_list, indices, node_set, numbers
+from .inputs import Array, check_node_order, edge_list, indices, node_set, numbers
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Node numbers."""
+    """Node numbers, or boolean masks."""
 
     train: Array
     validation: Array
@@ -41,6 +41,7 @@ class Graph:
     @classmethod
     def build(cls, features: Any, edges: Any, labels: Any, *, normalise: bool = True) -> Self:
         """Features are dense or sparse. `normalise` scales each row to an absolute sum of 1."""
+        check_node_order(features=features, labels=labels)
         if isinstance(features, torch.Tensor) and features.layout != torch.strided:
             entries = features.detach().cpu().to_sparse_coo().coalesce()
             content = (entries.values().float().numpy(), tuple(entries.indices().numpy()))

@@ -31,10 +31,21 @@ def indices(values: Any, name: str, stop: int, *, start: int = 0, dimensions: in
     return array.astype(np.int64)
 
 
+def check_node_order(**tables: Any) -> None:
+    """Edges name nodes by position, so a reordered data frame would give another graph."""
+    for name, table in tables.items():
+        if hasattr(table, "iloc") and list(table.index) != list(range(len(table))):
+            raise InputError(
+                f"row i of {name} must be node i, but its index is not 0, 1, 2, ...: "
+                "use sort_index(), or to_numpy() if the edges count rows as they stand"
+            )
+
+
 def node_set(values: Any, name: str, nodes: int) -> Array:
     """Return the nodes that a boolean mask, or a list of node numbers, selects."""
     array = values.cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)
     if array.dtype == bool:
+        check_node_order(**{name: values})
         if array.shape != (nodes,):
             raise InputError(f"{name} must have one entry for each of the {nodes} nodes")
         array = np.flatnonzero(array)

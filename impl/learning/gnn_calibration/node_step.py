@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from ...errors import InputError
-from .inputs import edge_list, indices, node_set, numbers
+from .inputs import check_node_order, edge_list, indices, node_set, numbers
 
 # Centroids are far longer than representations, so the useful steps are tiny.
 _STRENGTHS = np.geomspace(1e-5, 0.5, 48)
@@ -18,6 +18,7 @@ class _Step:
     """Logits are linear in g: the plain ones, plus g times `pull`."""
 
     def __init__(self, z: Any, w: Any, b: Any, edges: Any, train: Any, towards: Any = None) -> None:
+        check_node_order(z=z)
         z, w = numbers(z, "z", 2), numbers(w, "W", 2)
         b = np.zeros(w.shape[1]) if b is None else numbers(b, "b", 1)
         if w.shape != (z.shape[1], len(b)) or len(b) < 2:
@@ -69,6 +70,7 @@ def tune(
     step = _Step(z, W, b, edges, train_mask)
     count, classes = step.logits.shape
     nodes = node_set(validation_mask, "validation_mask", count)
+    check_node_order(labels=labels)
     labels = numbers(labels, "labels", 1)
     if len(labels) != count or step.train[nodes].any():
         raise InputError("give a label for each node, and validation nodes apart from training's")

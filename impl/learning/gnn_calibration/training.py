@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from typing import Self
 
@@ -83,16 +83,10 @@ class Trained:
 
 def train(graph: Graph, runs: Sequence[Run], recipe: Recipe | None = None) -> list[Trained]:
     """Train a network for each run, several at a time, on one CPU thread."""
-    recipe, nodes = recipe or Recipe(), len(graph.labels)
+    recipe = recipe or Recipe()
     if not runs:
         raise InputError("there are no runs to train")
-    for run in runs:
-        parts = (run.split.train, run.split.validation, run.split.test)
-        node_set(np.concatenate(parts), "the parts of a split together", nodes)
-        if any((graph.labels[node_set(part, "a split", nodes)] < 0).any() for part in parts[:2]):
-            raise InputError("every training and validation node needs a label")
-        if not 0 <= (run.final_decay or 0) < math.inf or run.seed < 0:
-            raise InputError("a run's final decay and seed must be finite and 0 or more")
+    runs = [_checked(run, graph) for run in runs]
     trained = []
     with one_thread(), _without_denormals(), torch.enable_grad():
         for _, group in groupby(
@@ -102,6 +96,19 @@ def train(graph: Graph, runs: Sequence[Run], recipe: Recipe | None = None) -> li
             for start in range(0, len(alike), recipe.batch):
                 trained += _train_together(graph, alike[start : start + recipe.batch], recipe)
     return trained
+
+
+def _checked(run: Run, graph: Graph) -> Run:
+    """Return the run with its split as arrays of node numbers."""
+    nodes, split = len(graph.labels), run.split
+    parts = [node_set(part, "a split", nodes) for part in (split.train, split.validation)]
+    test = node_set(split.test, "a split", nodes) if len(split.test) else np.zeros(0, int)
+    node_set(np.concatenate([*parts, test]), "the parts of a split together", nodes)
+    if (graph.labels[np.concatenate(parts)] < 0).any():
+        raise InputError("every training and validation node needs a label")
+    if not 0 <= (run.final_decay or 0) < math.inf or run.seed < 0:
+        raise InputError("a run's final decay and seed must be finite and 0 or more")
+    return replace(run, split=Split(parts[0], parts[1], test))
 
 
 @contextmanager
