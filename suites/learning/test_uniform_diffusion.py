@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from paperclaims import claim, dataset_fixture, role_fixture
 from paperclaims.fixtures.testbeds import uniform_diffusion as testbed
+from paperclaims.reports.settings import settings_of
 
 texts = dataset_fixture("diffusion_texts")
 scorer = role_fixture("perplexity_scorer", optional=True)
@@ -93,7 +94,7 @@ def test_resampled_absorbers_give_uniform_paths(evidence, control, drawn, a, sha
 
 def compare(study, scale, evidence, control):
     """The unit is the training seed. Within one, the arms differ only in how outputs are read."""
-    seeds = range(scale.pick(smoke=2, quick=5))
+    seeds = range(scale.pick(smoke=2, quick=5, standard=10, full=5))
     ours = [
         study.run("denoiser", i, reseed=True) if control else study.run("loo", i) for i in seeds
     ]
@@ -152,7 +153,7 @@ def test_loo_outputs_learn_a_chain_better(ud, scale, seed, claims_cache, evidenc
 
 @claim("uniform_diffusion.loo_better", kind="method", basis="real", reported="not seen")
 def test_loo_outputs_learn_text_better(
-    ud, texts, scorer, scale, seed, claims_cache, evidence, control
+    ud, texts, scorer, scale, seed, claims_cache, evidence, control, pytestconfig
 ):
     """Read as the LOO posterior, a network reaches a lower held-out negative ELBO."""
     import torch
@@ -187,4 +188,5 @@ def test_loo_outputs_learn_text_better(
     drawn = describe(ud, study, score, scale, evidence)
     # A model can repeat its training texts, so only those of public speeches are shown.
     shown = {name: dict(enumerate(alphabet.decode(rows[:4]))) for name, rows in drawn.items()}
-    evidence.samples(sensitive=texts.name != "sotu_paragraphs", **shown)
+    public = texts.name == "sotu_paragraphs" and texts.name not in settings_of(pytestconfig).data
+    evidence.samples(sensitive=not public, **shown)

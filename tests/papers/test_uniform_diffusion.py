@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import stats
@@ -212,3 +213,33 @@ def test_entropy_exposes_samples_that_cheat_on_perplexity():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_a_tables_column_names_are_not_taken_for_its_text():
+    table = pd.DataFrame({"text": ["ab", "cd"]})[::-1]
+    assert ud.Alphabet.of(table["text"]) == ud.Alphabet.of(iter(["ab", "cd"]))
+    for whole in (table, table.to_dict("list")):
+        with pytest.raises(InputError, match="one column"):
+            ud.Alphabet.of(whole)
+
+
+def test_rows_keep_their_order_in_any_container():
+    rows, alphabet = LAW.states, ud.Alphabet("abc")
+    for given in (rows, list(ROWS), pd.DataFrame(rows), pd.Series(rows.tolist())):
+        assert alphabet.decode(given[::-1]) == alphabet.decode(ROWS)[::-1]
+
+
+def test_a_study_takes_arrays_and_no_ready_network():
+    bounds = [ud.Study(x, x, 3, ud.Training(1, 2)).run("loo")["bound"] for x in (ROWS, LAW.states)]
+    assert bounds[0] == bounds[1]
+    with pytest.raises(InputError, match="function that builds"):
+        ud.Study(ROWS, ROWS, 3, network=ud.Transformer(3))
+    with pytest.raises(InputError, match="torch tensors"):
+        ud.to_loo(np.zeros((2, 3)), np.arange(2), 0.5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_transformer_runs_in_half_precision(dtype):
+    full, half = (ud.Diffusion(ud.Transformer(3).to(d), 3, "loo") for d in (torch.float32, dtype))
+    times = torch.full((len(ROWS),), 0.5)
+    torch.testing.assert_close(half.loo(ROWS, times), full.loo(ROWS, times), atol=0.02, rtol=0)

@@ -3,6 +3,7 @@
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,8 +24,10 @@ def check_tokens(tokens: Tensor, vocabulary: int) -> None:
 
 
 def token_rows(data: Any, vocabulary: int) -> Tensor:
-    """Return lists, an array or a tensor as int64 rows."""
+    """Return lists, an array, a data frame or a tensor as int64 rows."""
     try:
+        if not isinstance(data, Tensor):
+            data = np.array(data.to_numpy().tolist() if hasattr(data, "iloc") else data)
         rows = torch.as_tensor(data)
     except (TypeError, ValueError, RuntimeError):
         raise InputError("sequences must be rows of token ids, all of one length") from None

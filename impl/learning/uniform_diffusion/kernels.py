@@ -27,6 +27,8 @@ def one_hot(tokens: Tensor, size: int, dtype: torch.dtype = torch.float64) -> Te
 
 
 def _observed(values: Tensor, tokens: Tensor) -> Tensor:
+    if not (isinstance(values, Tensor) and isinstance(tokens, Tensor)):
+        raise InputError("logits, probabilities and tokens must be torch tensors")
     if values.shape[:-1] != tokens.shape or not values.is_floating_point():
         raise InputError(
             f"tokens of shape {tuple(tokens.shape)} need a row of floats each, "
@@ -61,8 +63,8 @@ def _noised(v: Tensor, a: Tensor) -> Tensor:
 
 
 def _shift(logits: Tensor, x_t: Tensor, alpha: Alpha) -> Tensor:
-    a = _alpha(alpha, logits)
-    return _observed(logits, x_t) * torch.log1p(logits.shape[-1] * a / (1 - a)).to(logits.dtype)
+    here, a = _observed(logits, x_t), _alpha(alpha, logits)
+    return here * torch.log1p(logits.shape[-1] * a / (1 - a)).to(logits.dtype)
 
 
 def to_loo(logits: Tensor, x_t: Tensor, alpha: Alpha) -> Tensor:

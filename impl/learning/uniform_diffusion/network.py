@@ -38,7 +38,8 @@ class _Block(nn.Module):
 
     def forward(self, states: Tensor, turns: Tensor) -> Tensor:
         pairs = self.project(states).unflatten(-1, (3, self.heads, -1, 2))
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * turns).flatten(-2)
+        points = torch.view_as_complex(pairs.to(turns.real.dtype))
+        turned = torch.view_as_real(points * turns).flatten(-2).to(pairs.dtype)
         query, key, value = (part.transpose(1, 2) for part in turned.unbind(2))
         mixed = functional.scaled_dot_product_attention(query, key, value)
         states = states + self.merge(mixed.transpose(1, 2).flatten(2))
@@ -73,7 +74,9 @@ class Transformer(nn.Module):
         pairs = self.sizes["width"] // self.sizes["heads"] // 2
         angles = torch.outer(torch.arange(x_t.shape[1]), 1000 ** -(torch.arange(pairs) / pairs))
         # Queries and keys turn with their position, and values do not.
-        angles = (angles[:, None, None] * torch.tensor([1, 1, 0])[:, None, None]).to(states)
+        angles = angles[:, None, None] * torch.tensor([1, 1, 0])[:, None, None]
+        # Half precision has no complex arithmetic.
+        angles = angles.to(states.device, torch.promote_types(states.dtype, torch.float32))
         turns = torch.polar(torch.ones_like(angles), angles)
         for block in self.blocks:
             states = block(states, turns)

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from ...digests import derive_seed, digest
+from ...errors import InputError
 from ...models.artefacts import Arrays, artefact
 from ...models.cache import Cache
 from ...threads import one_thread
+from .checks import token_rows
 from .model import Diffusion, Output
 from .network import Transformer, seeded
 from .sampling import Corrector, sample
@@ -19,11 +21,11 @@ from .training import Loss, Training, negative_elbo, train
 
 @dataclass
 class Study:
-    """Trains each arm once, on one thread.
+    """Trains each arm on one thread, and keeps it in `cache`.
 
     Attributes:
         network: `Transformer`'s sizes, or a function that builds your network, under our seed.
-            Your network is not cached on disk, since its code cannot be seen to change.
+            Your network is trained anew at each call, since its code cannot be seen to change.
     """
 
     data: Tensor
@@ -34,6 +36,12 @@ class Study:
     seed: int = 0
     device: str = "cpu"
     cache: Cache = field(default_factory=lambda: Cache(None))
+
+    def __post_init__(self) -> None:
+        self.data = token_rows(self.data, self.vocabulary)
+        self.held_out = token_rows(self.held_out, self.vocabulary)
+        if isinstance(self.network, nn.Module):
+            raise InputError("each arm needs a new network: pass a function that builds one")
 
     def _untrained(self, output: Output, seed: int) -> Diffusion:
         with seeded(seed):

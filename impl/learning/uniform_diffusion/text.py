@@ -1,7 +1,7 @@
 """Text as characters."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,8 +15,11 @@ _UNKNOWN = "\ufffd"
 
 
 def _joined(texts: Sequence[str]) -> str:
-    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
-        raise InputError("texts must be a list of strings")
+    # Iterating a table or a mapping would give its column names as the text.
+    whole = isinstance(texts, str | Mapping) or hasattr(texts, "columns")
+    texts = [] if whole else list(texts)
+    if whole or not all(isinstance(text, str) for text in texts):
+        raise InputError("texts must be a list of strings, or one column of a table")
     if not any(texts):
         raise InputError("there is no text")
     return "\n".join(texts)
