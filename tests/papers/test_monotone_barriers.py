@@ -45,7 +45,7 @@ def test_the_box_search_takes_the_known_number_of_queries(size, queries):
 def test_every_query_is_counted_and_rollouts_stay_safe(system):
     watched, rows = counted(system)
     outcome = mb.certify(watched)
-    assert outcome and sum(rows) == outcome.queries + 64
+    assert outcome and sum(rows) == outcome.queries + 67
     assert mb.count_violations(system, rollouts=10) == 0
 
 
@@ -214,3 +214,30 @@ def test_dynamics_that_break_order_are_refused():
 def test_bad_input_gets_a_clear_error(call):
     with pytest.raises(InputError):
         call()
+
+
+def test_a_break_of_order_in_a_sliver_of_the_domain_is_refused():
+    wide = replace(HALVING, domain=mb.Box([0, 0], [1000, 1000]))
+    with pytest.raises(UndecidableError, match="not monotone"):
+        mb.certify(replace(wide, step=lambda x: x / 2 + 2 * ((x > 0.02) & (x < 0.07))))
+    thermostat = replace(wide, step=lambda x: x / 2 + 2 * (x < 0.05))
+    assert "not monotone" in mb.check(mb.certify(wide).certificate, thermostat).fault
+
+
+def test_a_step_that_draws_noise_or_mixes_rows_is_refused():
+    rng = np.random.default_rng(100)
+    noisy = replace(HALVING, step=lambda x: 0.9 * x + rng.uniform(0, 0.1, x.shape))
+    mixing = replace(HALVING, step=lambda x: np.minimum(0.2 * x + 0.9 * x.mean(), 1))
+    for system in (noisy, mixing):
+        with pytest.raises(InputError, match="two successors"):
+            mb.certify(system)
+    assert not mb.check(mb.certify(HALVING).certificate, mixing)
+
+
+def test_float32_rounding_is_no_break_of_order():
+    def step(states):
+        x = states.astype(np.float32)
+        total = x.sum(axis=1, keepdims=True)
+        return x / 2 + total / 3 - x / 3 - (total - x) / 3
+
+    assert mb.certify(replace(HALVING, step=step))

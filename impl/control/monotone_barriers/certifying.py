@@ -7,7 +7,7 @@ from ...errors import InputError, UndecidableError
 from .certificate import Certificate
 from .checker import check
 from .learning import Recipe, learn
-from .simulation import Simulator, order_violation
+from .simulation import Simulator, check_repeatable, order_violation
 from .slabs import invariant_box
 from .system import System
 
@@ -18,7 +18,7 @@ class Outcome:
 
     Attributes:
         reason: What found the certificate ("box" or "network"), or why there is none.
-        search_queries, check_queries: The test of monotonicity adds 64 for each input.
+        search_queries, check_queries: The tests of `step` add 67 for each input.
     """
 
     certificate: Certificate | None
@@ -53,6 +53,7 @@ def synthesise(system: System, recipe: Recipe | None = None) -> Outcome:
 
 
 def _search(system: System, recipe: Recipe) -> Outcome:
+    check_repeatable(system)
     if order_violation(system):
         raise UndecidableError("step is not monotone: order_violation(system) shows where")
     if system.unsafe.contains(system.initial.high[None])[0]:

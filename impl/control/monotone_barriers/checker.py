@@ -51,13 +51,17 @@ def check(certificate: Certificate | FilePath, system: System) -> Check:
 
     live = ~barrier.positive(proof.low)
     used = np.unique(proof.inputs[live], axis=0) if proof.inputs.size else system.inputs
-    corners = np.vstack([proof.high[live], np.tile(domain.low, (len(used), 1))])
-    after = system.successors(corners, np.vstack([proof.inputs[live], used]))
+    # Two calls, so that a step that mixes rows cannot lower a box's successor with the floor's.
+    from_cells = system.successors(proof.high[live], proof.inputs[live])
+    from_floor = system.successors(np.tile(domain.low, (len(used), 1)), used)
+    after = np.vstack([from_cells, from_floor])
     if not ((domain.low <= after) & (after <= domain.high)).all():
-        return Check("a successor is not a state of the domain", len(corners))
-    if not barrier.negative(after[: live.sum()]).all():
-        return Check("a cell's upper corner steps over the barrier", len(corners))
-    return Check(None, len(corners))
+        return Check("a successor is not a state of the domain", len(after))
+    if not barrier.negative(from_cells).all():
+        return Check("a cell's upper corner steps over the barrier", len(after))
+    if not barrier.negative(from_floor).all():
+        return Check("step is not monotone: the lowest state steps over the barrier", len(after))
+    return Check(None, len(after))
 
 
 def _malformed(proof: Certificate, system: System) -> str | None:

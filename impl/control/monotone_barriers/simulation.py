@@ -1,4 +1,4 @@
-"""Calls to the user's simulator: counted queries, a test of monotonicity, and rollouts."""
+"""Calls to the user's simulator: counted queries, tests of its assumptions, and rollouts."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from ...errors import InputError
 from .system import Floats, System
+
+_DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-9, 1e-5
 
 
 class Simulator:
@@ -26,19 +28,36 @@ class Simulator:
         return np.stack([self.under(states, value) for value in self.system.inputs], axis=1)
 
 
+def check_repeatable(system: System) -> None:
+    """Refuse a step that draws noise or mixes rows, since its corners would bound nothing."""
+    states, simulator = np.array([system.initial.high, system.domain.high]), Simulator(system)
+    alone, together = simulator.under_each(states[:1]), simulator.under_each(states)[:1]
+    if not np.allclose(alone, together, rtol=_SINGLE_ROUNDING, atol=_SINGLE_ROUNDING):
+        raise InputError(
+            "step gave one state two successors: use the largest disturbance, not a random one, "
+            "and keep the rows apart (axis=1 in sums, means and rolls)"
+        )
+
+
 def order_violation(system: System, pairs: int = 32, seed: int = 0) -> tuple[Floats, Floats] | None:
     """Two ordered states whose successors are not ordered. Finding none proves nothing."""
     if pairs < 1:
         raise InputError("pairs must be at least 1")
     rng, simulator = np.random.default_rng(seed), Simulator(system)
-    lower = rng.uniform(system.domain.low, system.domain.high, (pairs, system.size))
+    # Half the pairs keep near the initial box: a certificate may rest on a sliver of the domain.
+    short = np.r_[np.zeros(pairs - pairs // 2), 1 - np.geomspace(1e-4, 0.5, pairs // 2)]
+    tops = system.domain.high - short[:, None] * (system.domain.high - system.initial.high)
+    lower = rng.uniform(system.domain.low, tops)
     # Raising every coordinate at once would let a state's own rise mask a negative coupling.
     raised = rng.random(lower.shape) < 0.25
     raised[np.arange(pairs), rng.integers(system.size, size=pairs)] = True
-    upper = np.where(raised, rng.uniform(lower, system.domain.high), lower)
+    upper = np.where(raised, rng.uniform(lower, tops), lower)
     for value in system.inputs:
         first, second = simulator.under(lower, value), simulator.under(upper, value)
-        if (wrong := (first > second + 1e-9 * (1 + np.abs(second))).any(axis=1)).any():
+        slack = (
+            _SINGLE_ROUNDING if (second.astype(np.float32) == second).all() else _DOUBLE_ROUNDING
+        )
+        if (wrong := (first > second + slack * (1 + np.abs(second))).any(axis=1)).any():
             return lower[wrong.argmax()], upper[wrong.argmax()]
     return None
 
