@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import seed as seeded
 
 from paperclaims import claim, dataset_fixture
-from paperclaims.fixtures.datasets.rounded_descent import features
+from paperclaims.fixtures.datasets.sufficient_explanations import arrays
 from paperclaims.fixtures.testbeds.rounded_descent.random_losses import convex, problems
 from paperclaims.impl.learning import rounded_descent as rd
 
@@ -41,7 +41,9 @@ def for_all(scale, seed):
 def population(table, scale):
     """The table as the population, so that its loss is known exactly."""
     items = list(table.sample(scale.pick(quick=5000, full=None)))
-    return rd.signed_rows(features(items), [item.label for item in items])
+    if len({item.label for item in items}) < 2:
+        pytest.skip("the rows in use hold one class: supply both, or raise --claims-limit")
+    return rd.signed_rows(*arrays(items))
 
 
 def unit(steps, rounding="nearest", method="gd"):

@@ -4,6 +4,7 @@ from itertools import product
 from math import floor
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import approx_fprime
 
@@ -145,3 +146,14 @@ def test_bounds():
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("missing", [np.nan, None, pd.NA])
+def test_a_missing_label_is_no_class(missing):
+    with pytest.raises(InputError, match="each of the 3 rows"):
+        rd.signed_rows(np.eye(3), ["yes", missing, "yes"])
+
+
+def test_one_logistic_weight_is_not_spread_over_every_column():
+    with pytest.raises(InputError, match="3 columns"):
+        rd.gap(rd.LOGISTIC, [1], np.eye(3), -np.eye(3))

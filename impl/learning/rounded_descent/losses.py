@@ -20,12 +20,18 @@ class Loss:
     grad: RowFunction
 
 
+def _margins(w: Array, z: Array) -> Array:
+    if w.shape[1] != z.shape[1]:
+        raise InputError(f"LOGISTIC got {w.shape[1]} parameters for {z.shape[1]} columns")
+    return np.asarray((w * z).sum(axis=1))
+
+
 def _logistic(w: Array, z: Array) -> Array:
-    return np.asarray(np.logaddexp(0, -(w * z).sum(axis=1)))
+    return np.asarray(np.logaddexp(0, -_margins(w, z)))
 
 
 def _logistic_grad(w: Array, z: Array) -> Array:
-    return np.asarray(z * (np.tanh((w * z).sum(axis=1, keepdims=True) / 2) - 1) / 2)
+    return np.asarray(z * (np.tanh(_margins(w, z)[:, None] / 2) - 1) / 2)
 
 
 # On rows of norm at most 1 it is 1-Lipschitz and 1/4-smooth.
@@ -37,8 +43,10 @@ def signed_rows(features: ArrayLike, labels: ArrayLike) -> Array:
 
     The longest row has norm 1. The label that sorts last is the positive one.
     """
+    from pandas import isna  # Slow to import.
+
     table, given = finite("features", features, 2), np.asarray(labels)
-    if given.shape != table.shape[:1] or (given != given).any():
+    if given.shape != table.shape[:1] or isna(np.asarray(labels, object)).any():
         raise InputError(f"labels must hold one value for each of the {len(table)} rows")
     classes, codes = np.unique(given, return_inverse=True)
     if len(classes) != 2:
