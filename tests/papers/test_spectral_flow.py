@@ -179,3 +179,20 @@ def test_a_factorisation_is_saved(tmp_path):
     run = factorise(TARGET, 2, steps=3)
     run.save(tmp_path / "run")
     np.testing.assert_equal(vars(flow.Factorisation.load(tmp_path / "run")), vars(run))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_layers_weight_can_be_the_target(dtype):
+    weight = nn.Parameter(torch.diag(torch.tensor([2, 1], dtype=dtype)))
+    assert factorise(weight, 1, steps=1).losses[0, 0] == 2.5
+    assert flow.optimal_loss(weight, 1) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("change", [{"target": [[1, 2], [3]]}, {"rank": 2.0}, {"steps": 1e3}])
+def test_ragged_targets_and_float_counts_are_refused(change):
+    with pytest.raises(InputError):
+        factorise(**{"target": TARGET, "rank": 2} | change)
+
+
+def test_the_last_step_of_a_tuning_is_recorded():
+    assert flow.tune_lora(tiny.model(), ["The cat"], "adamw", steps=2).history.steps == [2]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Literal
 
 import numpy as np
@@ -86,8 +87,10 @@ def factorise(
     goal = torch.tensor(_matrices(target, rank, l2))
     if method not in ("spectral", "gradient"):
         raise InputError(f"method must be 'spectral' or 'gradient', got {method!r}")
-    if min(steps, starts, every) < 1 or not (0 < lr < math.inf and 0 <= gamma < math.inf):
-        raise InputError("steps, starts, every and lr must be positive, and gamma at least 0")
+    if not all(isinstance(count, Integral) and count >= 1 for count in (steps, starts, every)):
+        raise InputError("steps, starts and every must be positive whole numbers")
+    if not (0 < lr < math.inf and 0 <= gamma < math.inf):
+        raise InputError("lr must be positive, and gamma at least 0")
     if goal.ndim == 3 and len(goal) != starts:
         raise InputError(f"got {len(goal)} targets for {starts} starts")
     rows, columns = goal.shape[-2:]
@@ -122,16 +125,24 @@ def optimal_spectrum(target: ArrayLike, rank: int, l2: float = 0.0) -> Floats:
 
 def optimal_loss(target: ArrayLike, rank: int, l2: float = 0.0) -> Floats:
     """Return the loss at a global minimum."""
-    kept = optimal_spectrum(target, rank, l2)
-    return np.asarray((np.square(target, dtype=float).sum((-2, -1)) - (kept**2).sum(-1)) / 2)
+    values = _matrices(target, rank, l2)
+    kept = optimal_spectrum(values, rank, l2)
+    return np.asarray(((values**2).sum((-2, -1)) - (kept**2).sum(-1)) / 2)
 
 
 def _matrices(target: ArrayLike, rank: int, l2: float) -> Floats:
-    values = np.ascontiguousarray(target, float)
+    if isinstance(target, torch.Tensor):
+        target = target.detach().cpu().double()
+    try:
+        values = np.ascontiguousarray(target, float)
+    except (TypeError, ValueError):
+        raise InputError("the target must be a rectangular array of numbers") from None
     if values.ndim not in (2, 3) or not values.size or not np.isfinite(values).all():
         raise InputError("the target must be a matrix of finite numbers, or a stack of them")
-    if not 1 <= rank <= min(values.shape[-2:]):
-        raise InputError(f"rank must be from 1 to {min(values.shape[-2:])}, got {rank}")
+    if not isinstance(rank, Integral) or not 1 <= rank <= min(values.shape[-2:]):
+        raise InputError(
+            f"rank must be a whole number from 1 to {min(values.shape[-2:])}, got {rank}"
+        )
     if not 0 <= l2 < math.inf:
         raise InputError(f"l2 must be finite and at least 0, got {l2}")
     return values

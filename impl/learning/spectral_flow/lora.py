@@ -53,13 +53,14 @@ def tune_lora(
     """Train on the first `tokens` of each text. The settings are ours, not the paper's.
 
     `seed` fixes the adapter's start and the batches, so optimisers can be compared in pairs.
+    Spectra are recorded after each `every` steps, and after the last.
     """
     from ...training import Tuner, batches, supervised_loss
 
     if optimiser not in OPTIMISERS:
         raise InputError(f"optimiser must be one of {', '.join(OPTIMISERS)}, got {optimiser!r}")
-    if min(rank, batch, tokens) < 1 or not 1 <= every <= steps or not 0 < lr < float("inf"):
-        raise InputError("rank, batch, tokens and lr must be positive, and every from 1 to steps")
+    if min(rank, steps, batch, tokens, every) < 1 or not 0 < lr < float("inf"):
+        raise InputError("rank, steps, batch, tokens, every and lr must be positive")
     if isinstance(texts, str) or isinstance(held_out, str) or not len(texts):
         raise InputError("texts and held_out are lists of strings, and texts cannot be empty")
     if not all(isinstance(text, str) and text.strip() for text in (*texts, *held_out)):
@@ -71,11 +72,14 @@ def tune_lora(
         return "\n", Generation(text=text, status="length", tokens=ids)
 
     drawn = batches(list(texts), size=batch, steps=steps, seed=seed)
-    with track_spectrum(tuner.network).following(tuner.optimizer, every) as history:
+    tracker = track_spectrum(tuner.network)
+    with tracker.following(tuner.optimizer, every) as history:
         losses = [
             tuner.step(supervised_loss(tuner, [opening(text) for text in group]))
             for group in track(drawn, f"tuning with {optimiser}")
         ]
+    if steps % every:
+        tracker.record(steps)
     with torch.no_grad():
         scores = [tuner.token_logprobs([opening(text)])[0] for text in held_out]
     return Tuning(tuner, history, losses, -float(torch.cat(scores).mean()) if scores else None)
