@@ -151,7 +151,7 @@ def test_digit_grokking_comes_from_the_recipe(digits, images, train, scale, evid
     task, standard = digits
     require_images(evidence, task)
     large = replace(standard, squared_error=True, initial_scale=8)
-    whole, count = scale.pick(smoke=(2, 3), quick=(5, 16), standard=(5, 40), full=(32, 32))
+    whole, count = scale.pick(smoke=(2, 3), quick=(5, 16), standard=(5, 40), full=(40, 40))
     evidence.note(training_images=task.train, initial_scale=8)
     histories = train(task, large, whole)
     require_most(evidence, histories, "grokking", "grokked")
