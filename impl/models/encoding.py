@@ -102,10 +102,12 @@ class Encoder:
         encoded: list[Encoded] = []
         for start in range(0, len(prompts), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
-            # Options of one question usually share the prompt object.
-            distinct = {id(prompt): prompt for prompt in prompts[part]}
+            # Options of one question usually share the prompt object. An array makes a new
+            # object each time that it is read, so the ids are those of a list.
+            given = list(prompts[part])
+            distinct = {id(prompt): prompt for prompt in given}
             texts = {key: self._render(p, answer_now, thinking) for key, p in distinct.items()}
-            rendered = [texts[id(prompt)] for prompt in prompts[part]]
+            rendered = [texts[id(prompt)] for prompt in given]
             tails = repeat("") if continuations is None else continuations[part]
             pairs = list(zip(rendered, tails, strict=False))
             wholes = [prompt.text + tail for prompt, tail in pairs]

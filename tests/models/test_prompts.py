@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import tiny
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -196,3 +197,9 @@ def test_a_written_choice_is_read_or_left_unparsed(reply, options, expected):
 def test_malformed_prompts_get_a_clear_error(prompts):
     with pytest.raises(TypeError, match="prompt"):
         tiny.model().generate(prompts)
+
+
+def test_an_array_of_prompts_is_read_as_a_list():
+    model, prompts = tiny.model(), ["the cat", "Paris is", "the dog"]
+    replies = (model.generate(given, max_new_tokens=2) for given in (prompts, np.array(prompts)))
+    assert next(replies) == next(replies)
