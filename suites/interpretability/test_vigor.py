@@ -2,22 +2,20 @@
 
 from dataclasses import replace
 from functools import cache
-from pkgutil import resolve_name
 
 import numpy as np
 import pytest
 
 from paperclaims import claim, dataset_fixture, role_fixture
 from paperclaims.fixtures.roles import ROLES
+from paperclaims.impl.extras import imported
 
 items = dataset_fixture("vigor_scenes")
 vlm = role_fixture("vlm")
 first_verifier, second_verifier, third_verifier = (
     role_fixture(f"{place}_verifier", ROLES["vlm"].load) for place in ("first", "second", "third")
 )
-proposers = role_fixture(
-    "proposers", lambda spec, *_, **__: Pool(resolve_name(spec)), optional=True
-)
+proposers = role_fixture("proposers", lambda spec, *_, **__: Pool(imported(spec)), optional=True)
 
 
 class Pool(list):
@@ -26,7 +24,9 @@ class Pool(list):
 
 @pytest.fixture(scope="module")
 def vigor():
-    return resolve_name("paperclaims.impl.interpretability.vigor")
+    from paperclaims.impl.interpretability import vigor
+
+    return vigor
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from functools import partial
 from inspect import signature
 from pathlib import Path
-from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -26,7 +25,9 @@ FILES = st.tuples(
 
 
 def load(*arguments, **options):
-    return resolve_name("paperclaims.impl.privacy.drift:Extractor.load")(*arguments, **options)
+    from paperclaims.impl.privacy.drift import Extractor
+
+    return Extractor.load(*arguments, **options)
 
 
 images = dataset_fixture("segmented_images")
@@ -78,7 +79,7 @@ def test_saved_pixels_stay_within_the_budget(evidence, control, files, draw):
     from torch import nn
 
     from paperclaims.impl.privacy import drift as library
-    from paperclaims.impl.privacy.drift.networks import seeded
+    from paperclaims.impl.seeding import seeded
 
     with seeded(draw):
         network = nn.Sequential(nn.Conv2d(3, 4, 4, 4), nn.Conv2d(4, 4, 2, 2))

@@ -29,9 +29,9 @@ from paperclaims.impl.privacy.drift import (
     random_noise,
 )
 from paperclaims.impl.privacy.drift.__main__ import main
-from paperclaims.impl.privacy.drift.networks import seeded
 from paperclaims.impl.privacy.drift.pixels import as_input, as_levels, by_tiles
 from paperclaims.impl.privacy.drift.structure import Structure
+from paperclaims.impl.seeding import seeded
 from paperclaims.reports.evidence import Evidence
 from paperclaims.reports.verdicts import decide
 from paperclaims.suites.privacy import test_drift as suite

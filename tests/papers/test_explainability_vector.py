@@ -17,6 +17,7 @@ from torch.nn.functional import normalize
 from paperclaims.fixtures.testbeds import explainability_vector as testbed
 from paperclaims.impl.errors import InputError
 from paperclaims.impl.interpretability import explainability_vector as ev
+from paperclaims.impl.seeding import seeded
 
 SIZES = {
     "hidden_size": 16,
@@ -29,8 +30,7 @@ RECIPE = ev.Recipe(epochs=1, lr=1e-3)
 
 
 def network(kind, seed=0):
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+    with seeded(seed):
         if kind == "clip":
             text = SIZES | {
                 "vocab_size": 6,
@@ -188,6 +188,8 @@ def test_a_scene_has_a_distractor_outside_its_mask():
     [
         lambda _: ev.Examples([], []),
         lambda _: ev.Recipe(lr=float("nan")),
+        lambda _: ev.Recipe(epochs=1.5),
+        lambda _: ev.GainPredictor(np.ones(1), 0).predict([[np.nan]]),
         lambda _: ev.Backbone(network("clip")),
         lambda base: ev.fit_classifier(base, examples().first(1)),
         lambda base: ev.fit_explainability_vector(base, examples().without_maps()),

@@ -99,6 +99,16 @@ def test_errors_say_nothing_of_the_records():
     assert "secret" not in messages.pop()
 
 
+def test_a_measure_does_not_say_what_is_wrong_with_the_records():
+    messages = set()
+    for real in ([[1, "secret"]], [[1, np.nan]], [[1, 2], [3]], []):
+        with pytest.raises(InputError) as caught:
+            pe.Recall(real)
+        assert caught.value.__context__ is None
+        messages.add(str(caught.value))
+    assert len(messages) == 1
+
+
 def test_progress_is_silent_while_records_are_embedded():
     def embed(rows):
         progress.report("records" if rows is PRIVATE else "samples", 1, 1)

@@ -15,13 +15,13 @@ from paperclaims.impl.errors import InputError
 from paperclaims.impl.models.cache import Cache
 from paperclaims.impl.privacy import rosu
 from paperclaims.impl.privacy.rosu import METHODS, ROSU, MinMax, coupling
+from paperclaims.impl.seeding import seeded
 from paperclaims.impl.training import Tuner, supervised_loss
 
 
 @pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+def same_draws():
+    with seeded(0):
         yield
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
+from ...checks import check_between
 from ...errors import InputError
-from .counts import Array, checked, require_bursts, require_pair, trial_numbers
+from .counts import Array, checked_counts, require_bursts, require_pair, trial_numbers
 from .dimensions import choose_dimensions
 from .inference import PAPER, Schedule
 from .marginal import log_evidence
@@ -51,15 +52,16 @@ def detect_burst_coding(
     test. With them, the counts may have a leading axis of datasets. `null="independent"` is
     a baseline only: it mistakes the short intervals of fast firing for a code.
     """
-    (e, b), rng = checked(events, bursts), np.random.default_rng(seed)
+    (e, b), rng = checked_counts(events, bursts), np.random.default_rng(seed)
     require_bursts(b)
     if e.shape[-1] < 2:
         raise InputError("shared factors need a population, and this is a single neuron")
     if dims is not None:
         require_pair(dims)
         dims = dims[0], dims[1]
-    if null not in ("null", "independent") or not 0 < held_out < 1 or (dims and min(dims) < 1):
-        raise InputError("null is null or independent, held_out in (0, 1), and dims at least 1")
+    check_between(0, 1, held_out=held_out)
+    if null not in ("null", "independent") or (dims and min(dims) < 1):
+        raise InputError("null is null or independent, and dims at least 1")
     trial = trial_numbers(trials, e.shape[-2])
     count = trial.max() + 1
     chosen = np.sort(rng.permutation(count)[: round(held_out * count)])

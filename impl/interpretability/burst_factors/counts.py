@@ -5,19 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...checks import finite_array
 from ...errors import InputError
 
 Array = NDArray[Any]
-
-
-def numbers(values: ArrayLike, name: str) -> Array:
-    try:
-        array = np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be an array of numbers") from None
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must be finite")
-    return array
 
 
 def labels(values: ArrayLike, name: str) -> Array:
@@ -37,7 +28,7 @@ def require_pair(dims: tuple[int, int]) -> None:
 
 
 def counts(values: ArrayLike, name: str) -> Array:
-    array = numbers(values, name)
+    array = finite_array(name, values)
     if array.ndim not in (2, 3) or not array.size:
         raise InputError(f"{name} must be (bins, neurons) or (datasets, bins, neurons), not empty")
     if (array < 0).any() or (array % 1).any():
@@ -45,7 +36,7 @@ def counts(values: ArrayLike, name: str) -> Array:
     return array.astype(np.float32)
 
 
-def checked(events: ArrayLike, bursts: ArrayLike, neurons: int | None = None) -> list[Array]:
+def checked_counts(events: ArrayLike, bursts: ArrayLike, neurons: int | None = None) -> list[Array]:
     e, b = counts(events, "events"), counts(bursts, "bursts")
     if e.shape != b.shape:
         raise InputError(f"events have the shape {e.shape}, and bursts {b.shape}")

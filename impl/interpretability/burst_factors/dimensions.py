@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import check_whole
 from ...errors import InputError
-from .counts import Array, checked, fold_masks, require_bursts, trial_numbers
+from .counts import Array, checked_counts, fold_masks, require_bursts, trial_numbers
 from .factor_analysis import Factors, burst_angle
 from .inference import PAPER, Schedule
 from .marginal import log_evidence
@@ -29,10 +30,11 @@ def choose_dimensions(
     `estimator` is "variational", whose hybrid model may get no burst factor, or "two_step".
     Reconstructed: the search ends once two sizes in a row have failed to beat the best.
     """
-    e, b = checked(events, bursts)
+    e, b = checked_counts(events, bursts)
     require_bursts(b)
-    if e.ndim != 2 or e.shape[1] < 2 or most < 1:
-        raise InputError("give one dataset of two or more neurons, and most of 1 or more")
+    check_whole(most=most)
+    if e.ndim != 2 or e.shape[1] < 2:
+        raise InputError("give one dataset of two or more neurons")
     masks = fold_masks(trial_numbers(trials, len(e)), folds)
     most = min(most, e.shape[1] - 1)
     if estimator == "two_step":

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
-from .counts import Array, checked, counts, require_bursts, require_pair
+from .counts import Array, checked_counts, counts, require_bursts, require_pair
 
 _KIND = "two-step burst model"
 
@@ -86,14 +86,14 @@ class TwoStep:
 
     @classmethod
     def fit(cls, events: ArrayLike, bursts: ArrayLike, dims: tuple[int, int] = (1, 1)) -> Self:
-        e, b = checked(events, bursts)
+        e, b = checked_counts(events, bursts)
         require_bursts(b)
         require_pair(dims)
         return cls(Factors.fit(np.sqrt(e), dims[0]), Factors.fit(burst_angle(e, b), dims[1]))
 
     def latents(self, events: ArrayLike, bursts: ArrayLike) -> tuple[Array, Array]:
         """Event and burst factors, each (bins, factors)."""
-        e, b = checked(events, bursts, self.event.mean.shape[-1])
+        e, b = checked_counts(events, bursts, self.event.mean.shape[-1])
         return self.event.latents(np.sqrt(e)), self.burst.latents(burst_angle(e, b))
 
     def save(self, path: FilePath) -> None:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...checks import check_whole
 from ...errors import InputError
 from ...progress import track
 from .counts import Array
@@ -35,8 +36,9 @@ class Schedule:
     draws: int = 1000
 
     def __post_init__(self) -> None:
-        if not (min(self.steps, self.draws) >= 1 and 0 < self.rate <= 1 and 0 < self.decay <= 1):
-            raise InputError("steps and draws must be positive, and rate and decay in (0, 1]")
+        check_whole(steps=self.steps, draws=self.draws)
+        if not (0 < self.rate <= 1 and 0 < self.decay <= 1):
+            raise InputError("rate and decay must be in (0, 1]")
 
 
 PAPER = Schedule()

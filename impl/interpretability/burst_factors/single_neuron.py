@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import finite_array
 from ...errors import InputError, UndecidableError
-from .counts import Array, numbers
+from .counts import Array
 from .spikes import count_events
 
 _FOLDS = 5
@@ -30,7 +31,7 @@ def condition_gain(
     _, label, sizes = np.unique(conditions, return_inverse=True, return_counts=True)
     if len(sizes) < 2 or sizes.min() < _FOLDS:
         raise UndecidableError(f"it takes two or more conditions, each with {_FOLDS} trials")
-    limits = numbers(edges, "edges").round(9)
+    limits = finite_array("edges", edges).round(9)
     spikes = np.diff([np.searchsorted(np.sort(t).round(9), limits) for t in trains])
     # A curve in the count, or events and bursts would gain merely by bending a straight line.
     rate = np.stack([spikes, np.sqrt(spikes), spikes == 0], axis=-1)

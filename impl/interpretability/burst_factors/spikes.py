@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import check_positive, finite_array
 from ...errors import InputError
-from .counts import Array, labels, numbers
+from .counts import Array, labels
 
 MOST_COUNTS = 50_000_000
 # Times are compared to the nanosecond, so that 0.115 - 0.1 is 15 ms however it was rounded.
@@ -21,14 +22,13 @@ def count_events(
     Spikes under `gap` apart are one event, timed at the first. An event of several spikes is
     also a burst. A bin includes its left edge only.
     """
-    limits = numbers(edges, "edges").round(_DIGITS)
+    limits = finite_array("edges", edges).round(_DIGITS)
     if limits.ndim != 1 or len(limits) < 2 or (np.diff(limits) <= 0).any():
         raise InputError("edges must be two or more increasing times")
-    if not 0 < gap < np.inf:
-        raise InputError(f"gap must be a positive number of seconds; got {gap}")
+    check_positive(gap=gap)
     events, bursts = [], []
     for train in spike_times:
-        times = numbers(train, "spike times")
+        times = finite_array("spike times", train)
         if times.ndim != 1:
             raise InputError("give a flat array of spike times for each neuron")
         times = np.sort(times)
@@ -52,11 +52,14 @@ def count_table(
     A trial is cut into whole bins between its first and last spike of any neuron, so the clock
     may run on or restart. Neurons and trials come in sorted order.
     """
-    neurons, times, trials = labels(neuron, "neuron"), numbers(time, "time"), labels(trial, "trial")
+    neurons, times, trials = (
+        labels(neuron, "neuron"),
+        finite_array("time", time),
+        labels(trial, "trial"),
+    )
     if times.ndim != 1 or not times.size or not neurons.shape == times.shape == trials.shape:
         raise InputError("neuron, time and trial must be columns of one length, not empty")
-    if not 0 < width < np.inf:
-        raise InputError(f"width must be a positive number of seconds; got {width}")
+    check_positive(width=width)
     names, column = np.unique(neurons, return_inverse=True)
     distinct, block = np.unique(trials, return_inverse=True)
     order = np.lexsort((column, block))

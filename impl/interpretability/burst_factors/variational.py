@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
-from .counts import Array, checked, require_bursts, require_pair
+from .counts import Array, checked_counts, require_bursts, require_pair
 from .factor_analysis import Factors, burst_angle
 from .inference import (
     PAPER,
@@ -88,7 +88,7 @@ class MFA:
         The odds of a burst are constant ("independent"), follow the neuron's event rate
         ("null"), follow factors of their own ("base"), or follow both ("hybrid").
         """
-        (e, b), rng = checked(events, bursts), np.random.default_rng(seed)
+        (e, b), rng = checked_counts(events, bursts), np.random.default_rng(seed)
         require_bursts(b)
         require_pair(dims)
         event_model = fit_events(e, dims[0], schedule, rng)
@@ -137,7 +137,7 @@ class MFA:
             return cls({name: arrays[name] for name in _DECODER}, Schedule(**schedule))
 
     def _checked(self, events: ArrayLike, bursts: ArrayLike) -> list[Array]:
-        e, b = checked(events, bursts, self.coupling.shape[-1])
+        e, b = checked_counts(events, bursts, self.coupling.shape[-1])
         if e.shape[:-2] != self.coupling.shape[:-1]:
             raise InputError("the counts must hold as many datasets as were fitted")
         return [e, b]

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from ...checks import as_floats
 from ...errors import InputError
 
 
@@ -68,7 +69,7 @@ class Examples:
             raise InputError("these examples need maps: object masks, or those of shap_maps")
         pooled = []
         for number, given in enumerate(self.maps, 1):
-            plane = torch.from_numpy(np.array(given, np.float32, order="C"))
+            plane = torch.from_numpy(as_floats(f"map {number}", given).astype(np.float32, "C"))
             if plane.ndim != 2 or not plane.numel() or not plane.isfinite().all():
                 raise InputError(f"map {number} must be finite, with shape (height, width)")
             pooled.append(torch.nn.functional.adaptive_avg_pool2d(plane[None], grid)[0])

@@ -3,13 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
+from ...checks import Floats, finite_array
 from ...errors import InputError
 from .classifier import Classifier
-
-Floats = NDArray[np.float64]
 
 
 def iou_at_k(maps: Any, references: Any) -> Floats:
@@ -46,11 +44,9 @@ def deletion_auc(classifier: Classifier, image: Image.Image, label: str, scores:
 
 
 def _rows(maps: Any, references: Any) -> tuple[Floats, Floats]:
-    ours, theirs = np.asarray(maps, float), np.asarray(references, float)
+    ours, theirs = finite_array("maps", maps), finite_array("references", references)
     if ours.shape != theirs.shape or ours.ndim != 3 or not ours.size:
         raise InputError("maps and references must have one shape: (images, grid, grid)")
-    if not np.isfinite([ours, theirs]).all():
-        raise InputError("maps and references must be finite")
     return ours.reshape(len(ours), -1), theirs.reshape(len(ours), -1)
 
 

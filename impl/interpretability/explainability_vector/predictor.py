@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import spearmanr
 
+from ...checks import Floats, finite_array
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
 
-Floats = NDArray[np.float64]
 _KIND = "gain predictor"
 
 
@@ -28,16 +27,16 @@ class GainPredictor:
     @classmethod
     def fit(cls, features: Any, gains: Any) -> "GainPredictor":
         """Fit on standardised features (pairs, features), with a penalty of 1."""
-        x, y = np.asarray(features, float), np.asarray(gains, float)
-        if x.ndim != 2 or y.shape != x.shape[:1] or len(y) < 2 or not np.isfinite(x.T + y).all():
-            raise InputError("give finite features and a gain for each of two or more transfers")
+        x, y = finite_array("features", features, 2), finite_array("gains", gains, 1)
+        if len(x) != len(y) or len(y) < 2:
+            raise InputError("give features and a gain for each of two or more transfers")
         deviation = np.where(x.std(0) > 1e-12, x.std(0), 1)
         z = (x - x.mean(0)) / deviation
         slopes = np.linalg.solve(z.T @ z + np.eye(x.shape[1]), z.T @ (y - y.mean())) / deviation
         return cls(slopes, float(y.mean() - x.mean(0) @ slopes))
 
     def predict(self, features: Any) -> Floats:
-        return np.asarray(np.asarray(features, float) @ self.slopes + self.intercept)
+        return np.asarray(finite_array("features", features) @ self.slopes + self.intercept)
 
     def save(self, path: FilePath) -> None:
         save_arrays(path, _KIND, {"slopes": self.slopes}, self.intercept)

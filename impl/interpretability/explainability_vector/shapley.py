@@ -6,9 +6,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import comb
 
+from ...checks import Floats, as_floats, check_whole
 from ...errors import InputError
 from ...progress import track
 from .classifier import Classifier
@@ -17,13 +17,13 @@ from .examples import Examples
 
 def kernel_shap(
     value: Callable[[Any], Any], players: int, samples: int, rng: np.random.Generator
-) -> NDArray[np.float64]:
+) -> Floats:
     """Estimate Shapley values from `samples` rows of kept players, the full and empty included.
 
     They sum to value(all) - value(none), and are exact if `samples` covers every coalition.
     """
-    if players < 2 or samples < 4:
-        raise InputError("Kernel SHAP needs at least 2 players and 4 samples")
+    check_whole(2, players=players)
+    check_whole(4, samples=samples)
     kept: Any
     if 2**players <= samples:
         kept = np.array(list(product([False, True], repeat=players)))[1:-1]
@@ -39,7 +39,7 @@ def kernel_shap(
             # Complements cut the variance, but halve the rank.
             kept[count - count // 2 :] = ~kept[: count // 2]
     ends = np.array([[False] * players, [True] * players])
-    values = np.asarray(value(np.vstack([ends, kept])), float)
+    values = as_floats("the value function's result", value(np.vstack([ends, kept])))
     if values.shape != (len(kept) + 2,) or not np.isfinite(values).all():
         raise InputError("the value function must give one finite number for each row")
     total, share, root = values[1] - values[0], kept.mean(1), np.sqrt(weights)
@@ -51,7 +51,7 @@ def kernel_shap(
 
 def shap_maps(
     classifier: Classifier, examples: Examples, samples: int = 150, seed: int = 0
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return (images, grid, grid) for each image's label, at `samples` passes an image."""
     grid, rng = classifier.backbone.grid, np.random.default_rng(seed)
     pairs = list(zip(examples.images, examples.labels, strict=True))

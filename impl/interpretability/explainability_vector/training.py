@@ -1,6 +1,5 @@
 """Fine-tuning, with or without explanation supervision. All of it is reconstructed."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, layer_norm, mse_loss, normalize
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError
 from ...progress import track
 from .backbone import Backbone
@@ -26,8 +26,9 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if min(self.epochs, self.batch) < 1 or not 0 < self.lr < math.inf or self.seed < 0:
-            raise InputError("epochs, batch and lr must be positive, and the seed not negative")
+        check_whole(epochs=self.epochs, batch=self.batch)
+        check_whole(0, seed=self.seed)
+        check_positive(lr=self.lr)
         if not 0 <= self.explanation_share <= 1:
             raise InputError("explanation_share must be from 0 to 1")
 

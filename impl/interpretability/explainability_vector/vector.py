@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from ...checks import Floats
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
 from .backbone import Backbone, Weights
@@ -101,7 +101,7 @@ def transfer_features(
     vector: Vector,
     images: Sequence[Image.Image],
     states: States | None = None,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Return what may foretell the gain, with no labels or maps. Reconstructed.
 
     They are the cosine and the norm ratio of the vector and the target's own task vector, and

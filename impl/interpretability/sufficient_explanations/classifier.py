@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,10 +17,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from ...checks import Floats, as_floats, check_not_negative, check_positive, check_whole
 from ...errors import InputError
 from ...saving import save_arrays, saved_arrays
 from .explanations import Explanation, Question, sparse_explanation, strong_explanation
-from .network import AdditiveNetwork, Box, Floats
+from .network import AdditiveNetwork, Box
 from .structure import merge_pairs, pair_strengths
 from .training import train
 
@@ -205,12 +205,11 @@ class InteractionNAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _check_settings(self) -> None:
         if np.ndim(self.hidden) != 1 or not len(self.hidden):
             raise InputError("hidden lists the units of one or more layers, such as (16,)")
-        counts = [("max_order", self.max_order), ("steps", self.steps)]
-        for name, count in [*counts, *(("hidden", units) for units in self.hidden)]:
-            if not isinstance(count, Integral) or count < 1:
-                raise InputError(f"{name} takes whole numbers from 1 up, not {count!r}")
-        if not (0 < self.learning_rate < np.inf and 0 <= self.weight_decay < np.inf):
-            raise InputError("learning_rate must be positive, and weight_decay not negative")
+        check_whole(max_order=self.max_order, steps=self.steps)
+        for units in self.hidden:
+            check_whole(hidden=units)
+        check_positive(learning_rate=self.learning_rate)
+        check_not_negative(weight_decay=self.weight_decay)
 
     def _first_terms(self) -> list[tuple[int, ...]]:
         numbers = range(self.n_features_in_)
@@ -233,8 +232,8 @@ class InteractionNAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(values, pd.Series) and hasattr(self, "feature_names_in_"):
             values = values.reindex(self.feature_names_in_)
         try:
-            return np.broadcast_to(np.asarray(values, dtype=float), self.n_features_in_)
-        except (TypeError, ValueError):
+            return np.broadcast_to(as_floats(what, values), self.n_features_in_)
+        except ValueError:
             raise InputError(f"{what} is one number, or one for each column") from None
 
     def _standardised(self, X: Any) -> Floats:

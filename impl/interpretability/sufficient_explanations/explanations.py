@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import as_floats
 from ...errors import InputError, UndecidableError
 from .network import AdditiveNetwork, Box, Term
 from .vertices import minimum
@@ -38,7 +39,7 @@ class Question:
     """A decision to explain. `network` is turned so that its score at `x` is positive."""
 
     def __init__(self, network: AdditiveNetwork, x: ArrayLike, box: Box) -> None:
-        self.x, self.box = np.asarray(x, dtype=float), box
+        self.x, self.box = as_floats("the input", x), box
         if self.x.shape != box.low.shape or not ((box.low <= self.x) & (self.x <= box.high)).all():
             raise InputError("the input must be one finite row that lies within its bounds")
         if box.binary and not ((self.x == box.low) | (self.x == box.high)).all():

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize, sparse
 
+from ...checks import Floats
 from ...errors import UndecidableError
-from .network import Box, Floats, Term
+from .network import Box, Term
 
 SECONDS_PER_QUERY = 120
 _SOLVED, _INFEASIBLE = 0, 2

@@ -8,17 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
+from ...checks import Floats, as_floats
 from ...errors import InputError
 
-Floats = NDArray[np.float64]
 
-
-def _floats(values: Any) -> Floats:
-    """Lists and tensors too. The proofs' margin is finer than float32."""
-    try:
-        return np.asarray(values.tolist() if hasattr(values, "detach") else values, np.float64)
-    except (TypeError, ValueError):
-        raise InputError("weights and a box's ends must be arrays of numbers") from None
+def _floats(name: str, values: Any) -> Floats:
+    """The proofs' margin is finer than float32. A tensor is copied, since training may go on."""
+    array = as_floats(name, values)
+    return array.copy() if hasattr(values, "detach") else array
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +32,9 @@ class Term:
     output: Floats
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layers", [(_floats(w), _floats(b)) for w, b in self.layers])
-        object.__setattr__(self, "output", _floats(self.output))
+        layers = [(_floats("weights", w), _floats("biases", b)) for w, b in self.layers]
+        object.__setattr__(self, "layers", layers)
+        object.__setattr__(self, "output", _floats("output", self.output))
         width = len(self.features)
         if not width or len(set(self.features)) < width or min(self.features) < 0:
             raise InputError(f"a term needs distinct column numbers, not {self.features}")
@@ -115,8 +113,8 @@ class Box:
     binary: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "low", _floats(self.low))
-        object.__setattr__(self, "high", _floats(self.high))
+        object.__setattr__(self, "low", _floats("low", self.low))
+        object.__setattr__(self, "high", _floats("high", self.high))
         if self.low.ndim != 1 or self.low.shape != self.high.shape:
             raise InputError("a box needs one low and one high end for each feature")
         if not (np.isfinite(self.high - self.low).all() and (self.low <= self.high).all()):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from .network import Floats
+from ...checks import Floats
 
 _CUTS = np.arange(1, 8) / 8
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
 
+from ...checks import Floats
 from ...errors import InputError, UndecidableError
 from ...models.artefacts import artefact
 from ...models.cache import Cache
@@ -17,7 +18,6 @@ from ...progress import track
 from .baselines import deletion, milp_deletion, sensitivity_order
 from .classifier import InteractionNAM
 from .explanations import Minima, Question, sparse_explanation, strong_explanation
-from .network import Floats
 
 Arm = Literal["interactions", "plain", "dense"]
 Columns = dict[str, dict[str, float | None]]

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from .network import AdditiveNetwork, Floats, Term
+from ...checks import Floats
+from .network import AdditiveNetwork, Term
 
 _BATCH = 128
 

@@ -8,8 +8,9 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
+from ...checks import Floats
 from .milp import milp_minimum
-from .network import Box, Floats, Term
+from .network import Box, Term
 
 # Past this many candidates the solver takes over.
 _MOST_POINTS = 20_000

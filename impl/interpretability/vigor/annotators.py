@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from ...checks import check_between
 from ...errors import InputError
 from ...models.vision import VisionLanguageModel, about
 from .attention import LEAST_ON_LABELS, evidence_maps, presence
@@ -34,8 +35,7 @@ class AttentionProposer:
     threshold: float = 0.5
 
     def __post_init__(self) -> None:
-        if not 0 < self.threshold < 1:
-            raise InputError(f"threshold must be between 0 and 1, got {self.threshold}")
+        check_between(0, 1, threshold=self.threshold)
 
     def __call__(self, image: Image.Image, concept: str) -> Pixels:
         maps = evidence_maps(self.vlm, image, f"I see {concept}.", [concept])

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.ndimage import binary_erosion
 
+from ...checks import check_whole
 from ...errors import InputError
 from .masks import Pixels
 from .metrics import Heat, upsampled
@@ -35,8 +36,9 @@ def overlay(
 
 def gallery(panels: Sequence[tuple[str, Image.Image]], columns: int = 5) -> Image.Image:
     """Lay out (title, picture) panels of one size."""
-    if not panels or columns < 1:
-        raise InputError("a gallery needs a panel and a column")
+    check_whole(columns=columns)
+    if not panels:
+        raise InputError("a gallery needs a panel")
     width, height = panels[0][1].size
     text, columns = height // 12, min(columns, len(panels))
     width, height = width + 4, height + text + 12

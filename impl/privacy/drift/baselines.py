@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from .descent import alternate
 from .networks import pixel_loss
-from .pixels import UNLABELLED, Masks, Pixels, checked, count_classes
+from .pixels import UNLABELLED, Masks, Pixels, checked_pixels, count_classes
 from .recipe import Recipe, levels
 
 _PATTERN_SIDE = 4
 
 
 def random_noise(images: Pixels, eps: float = 8 / 255, *, seed: int = 0) -> Pixels:
-    return _shifted(images, _signs(checked(images).shape, seed), eps)
+    return _shifted(images, _signs(checked_pixels(images).shape, seed), eps)
 
 
 def class_patterns(images: Pixels, masks: Masks, eps: float = 8 / 255, *, seed: int = 0) -> Pixels:

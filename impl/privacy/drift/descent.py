@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from ...errors import InputError
 from ...progress import track
-from .networks import fcn, placed, seeded, train_step
+from ...seeding import seeded
+from .networks import fcn, placed, train_step
 from .pixels import Pixels, as_input, as_levels, batches
 from .recipe import Recipe
 
@@ -48,7 +49,7 @@ def alternate(
     """Return the changed images, and the learner as it stood in each round."""
     current, learners, device = clean.copy(), [], labels.device
     rng = np.random.default_rng(seed)
-    with seeded(seed):
+    with seeded(seed), torch.enable_grad():
         learner = placed(fcn(classes), device)
         for module in learner.modules():
             if isinstance(module, nn.BatchNorm2d):

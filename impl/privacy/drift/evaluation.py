@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import nn
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError, UndecidableError
-from .networks import Builder, fcn, logits_of, placed, seeded, train_step
+from ...seeding import seeded
+from .networks import Builder, fcn, logits_of, placed, train_step
 from .pixels import UNLABELLED, Masks, Pixels, as_input, as_levels, batches, count_classes
 
 COUNTERMEASURES = ("jpeg", "greyscale", "augmentation")
@@ -44,8 +46,8 @@ def evaluate_protection(
     """
     test, truth = clean_test
     classes = max(count_classes(protected, masks), count_classes(test, truth))
-    if min(steps, batch) < 1 or not 0 < lr < np.inf:
-        raise InputError("steps, batch and lr must be positive")
+    check_whole(steps=steps, batch=batch)
+    check_positive(lr=lr)
     if countermeasure not in (None, *COUNTERMEASURES):
         raise InputError(f"choose a countermeasure from {', '.join(COUNTERMEASURES)}")
     if countermeasure == "jpeg":
@@ -53,7 +55,7 @@ def evaluate_protection(
     if countermeasure == "greyscale":
         protected, test = (v.mean(3, keepdims=True).astype(np.uint8) for v in (protected, test))
     rng = np.random.default_rng(seed)
-    with seeded(seed):
+    with seeded(seed), torch.enable_grad():
         network = placed(victim(classes), device).train()
         optimiser = torch.optim.Adam(network.parameters(), lr, fused=True)
         for step, rows in enumerate(rng.integers(len(masks), size=(steps, batch))):

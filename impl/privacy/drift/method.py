@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...checks import check_whole
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
+from ...seeding import seeded
 from .descent import Loss, alternate, descend
 from .extractor import DEFAULT_EXTRACTOR, Extractor
-from .networks import fcn, pixel_loss, placed, seeded
-from .pixels import Pixels, as_input, as_levels, batches, by_tiles, checked, padded
+from .networks import fcn, pixel_loss, placed
+from .pixels import Pixels, as_input, as_levels, batches, by_tiles, checked_pixels, padded
 from .recipe import SMALLEST_TILE, Recipe, levels
 from .structure import Structure
 
@@ -35,8 +37,7 @@ class Drift:
         recipe: Recipe | None = None,
         seed: int = 0,
     ) -> None:
-        if seed < 0:
-            raise InputError(f"the seed cannot be negative: got {seed}")
+        check_whole(0, seed=seed)
         self.radius, self.recipe, self.seed = levels(eps), recipe or Recipe(), seed
         if isinstance(extractor, str):
             extractor = Extractor.load(extractor)
@@ -52,7 +53,7 @@ class Drift:
 
     def protect(self, images: Pixels) -> Pixels:
         """Fit on the images, and return them protected."""
-        count, *sides, _ = checked(images).shape
+        count, *sides, _ = checked_pixels(images).shape
         whole = min(sides) >= SMALLEST_TILE and max(sides) <= self.recipe.tile
         if whole and count <= self.recipe.sample:
             return self._fit(images)
@@ -66,7 +67,7 @@ class Drift:
         chosen = rng.permutation(len(images))[: recipe.sample]
         crops: list[Pixels] = []
         for index in chosen:
-            image = checked(np.asarray(images[index])[None])[0]
+            image = checked_pixels(np.asarray(images[index])[None])[0]
             tiles = -(-image.shape[0] * image.shape[1] // recipe.tile**2)
             for _ in range(min(tiles, recipe.sample // len(chosen))):
                 top, left = (rng.integers(max(0, s - recipe.tile) + 1) for s in image.shape[:2])
@@ -78,11 +79,13 @@ class Drift:
 
     def apply(self, images: Pixels) -> Pixels:
         """Protect images of any size with what was fitted."""
-        return by_tiles(checked(images), self.recipe.tile, self._replay)
+        return by_tiles(checked_pixels(images), self.recipe.tile, self._replay)
 
     def regions(self, images: Pixels) -> Pixels:
         """Each pixel's pseudo-region, as (images, height, width)."""
-        regions = torch.cat([self._regions(images[part]) for part in batches(checked(images))])
+        regions = torch.cat(
+            [self._regions(images[part]) for part in batches(checked_pixels(images))]
+        )
         return _enlarged(regions, images.shape[1:3]).cpu().numpy()
 
     def save(self, path: FilePath) -> None:

@@ -1,7 +1,6 @@
 """Small segmentation networks, and the training step that the learner and the victims share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -45,14 +44,6 @@ class UNet(nn.Module):
 
 
 VICTIMS: dict[str, Builder] = {"fcn": fcn, "unet": UNet, "dilated": dilated}
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the CPU's generator inside the block, and give the caller's state back."""
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def placed(network: nn.Module, device: torch.device | str) -> nn.Module:

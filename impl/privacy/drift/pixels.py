@@ -18,7 +18,7 @@ UNLABELLED = 255
 _PIXELS_PER_BATCH = 2**15
 
 
-def checked(images: Any) -> Pixels:
+def checked_pixels(images: Any) -> Pixels:
     if not (
         isinstance(images, np.ndarray)
         and images.dtype == np.uint8
@@ -35,7 +35,7 @@ def checked(images: Any) -> Pixels:
 
 def count_classes(images: Pixels, masks: Masks) -> int:
     """Check that `masks` label `images`."""
-    shape = checked(images).shape[:3]
+    shape = checked_pixels(images).shape[:3]
     if not isinstance(masks, np.ndarray) or masks.shape != shape or masks.dtype.kind not in "iu":
         raise InputError(f"expected masks as an integer array of shape {shape}")
     if masks.min() < 0 or masks.max() > UNLABELLED or (masks == UNLABELLED).all():

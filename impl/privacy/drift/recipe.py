@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from ...checks import check_not_negative, check_whole
 from ...errors import InputError
 
 SMALLEST_TILE = 32
@@ -29,17 +30,17 @@ class Recipe:
     sample: int = 256
 
     def __post_init__(self) -> None:
+        check_whole(rounds=self.rounds, steps=self.steps, learner_steps=self.learner_steps)
+        check_whole(sample=self.sample)
+        check_whole(SMALLEST_TILE, tile=self.tile)
         # Two derangements that disagree everywhere need three regions.
-        floors = {"regions": 3, "tile": SMALLEST_TILE}
-        for name in ("rounds", "steps", "learner_steps", "regions", "tile", "sample"):
-            value, floor = getattr(self, name), floors.get(name, 1)
-            if not isinstance(value, int) or value < floor:
-                raise InputError(f"{name} must be a whole number, at least {floor}: got {value!r}")
+        check_whole(3, regions=self.regions)
         if self.regions > 255:
             raise InputError(f"there can be at most 255 regions: got {self.regions}")
-        weights = (self.affinity, self.correspondence, self.ease)
-        if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
-            raise InputError("the losses' weights must be finite, not negative and not all zero")
+        weights = {name: getattr(self, name) for name in ("affinity", "correspondence", "ease")}
+        check_not_negative(**weights)
+        if not any(weights.values()):
+            raise InputError("the losses' weights cannot all be zero")
 
 
 def levels(eps: float) -> int:

@@ -12,7 +12,7 @@ from typing import Literal
 from scipy.optimize import brentq
 from scipy.special import log_ndtr
 
-from .checks import check_between, check_counts
+from ...checks import check_between, check_positive, check_whole
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Ledger:
 
 def exact_delta(eps: float, sigma: float, rounds: int) -> float:
     """Return the least delta for which `rounds` noisy histograms are (eps, delta)-DP."""
-    check_between("eps", eps, 1e-4, 1e3)
-    check_between("sigma", sigma, 0, math.inf)
-    check_counts(rounds=rounds)
+    check_between(1e-4, 1e3, eps=eps)
+    check_positive(sigma=sigma)
+    check_whole(rounds=rounds)
     mu = math.sqrt(2 * rounds) / float(sigma)
     upper, lower = (float(log_ndtr(side * mu / 2 - float(eps) / mu)) for side in (1, -1))
     return -math.exp(upper) * math.expm1(min(float(eps) + lower - upper, 0))
@@ -47,7 +47,7 @@ def exact_delta(eps: float, sigma: float, rounds: int) -> float:
 
 def calibrate(eps: float, delta: float, rounds: int) -> float:
     """Return the least sigma that keeps `rounds` histograms within (eps, delta)."""
-    check_between("delta", delta, 1e-30, 1)
+    check_between(1e-30, 1, delta=delta)
     root = brentq(lambda x: exact_delta(eps, math.exp(x), rounds) - float(delta), -10, 30)
     # Rounding in the curve and the root must fall on the side of more noise.
     return math.exp(root) * (1 + 1e-6)
@@ -55,7 +55,7 @@ def calibrate(eps: float, delta: float, rounds: int) -> float:
 
 def paper_sigma(eps: float, delta: float, rounds: int) -> float:
     """The paper's formula, for comparison: wasteful below eps = 1, and unsafe far above it."""
-    check_between("eps", eps, 0, math.inf)
-    check_between("delta", delta, 0, 1)
-    check_counts(rounds=rounds)
+    check_positive(eps=eps)
+    check_between(0, 1, delta=delta)
+    check_whole(rounds=rounds)
     return 2 * math.sqrt(rounds * math.log(1.25 / delta)) / eps

@@ -1,18 +1,18 @@
 """The paper's loop: vary, vote, add noise, select."""
 
-import math
 import random
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from ...checks import Floats, check_between, check_positive, check_whole
 from ...errors import InputError
 from ...progress import track
 from .accounting import Ledger, calibrate
-from .checks import Floats, as_vectors, check_between, check_counts
 from .selection import SELECTORS, Ballot, Selector, separation_of, threshold
 from .synthetic import Synthetic
+from .vectors import as_vectors
 from .voting import Electorate, Embed
 
 
@@ -45,10 +45,10 @@ def evolve(
         beta: The accepted chance that noise alone makes some candidate eligible.
         seed: For experiments only: it fixes the noise, so whoever guesses it can undo the privacy.
     """
-    check_counts(size=size)
-    check_between("beta", beta, 0, 1)
+    check_whole(size=size)
+    check_between(0, 1, beta=beta)
     if separation is not None:
-        check_between("separation", separation, 0, math.inf)
+        check_positive(separation=separation)
     rule = SELECTORS.get(select) if isinstance(select, str) else select
     if not callable(rule):
         raise InputError(f"select must be a function or one of {', '.join(SELECTORS)}")

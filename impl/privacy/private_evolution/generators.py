@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ...checks import Floats, check_between, check_positive, check_whole
 from ...errors import UndecidableError
 from ...models.types import LanguageModel, chat
-from .checks import Floats, as_vectors, check_between, check_counts
+from .vectors import as_vectors
 
 
 class GaussianPoints:
@@ -22,9 +23,10 @@ class GaussianPoints:
         self, basis: object, variances: Sequence[float] = (1 / 2, 1 / 8, 1 / 32), spread: float = 1
     ) -> None:
         self._basis = as_vectors(basis, "basis")
-        check_counts(variations=len(variances))
-        for variance in (*variances, spread):
-            check_between("a variance", variance, 0, np.inf)
+        check_whole(variations=len(variances))
+        check_positive(spread=spread)
+        for variance in variances:
+            check_positive(variance=variance)
         self._variances, self._spread = variances, spread
 
     def random(self, count: int, rng: np.random.Generator) -> Floats:
@@ -46,10 +48,10 @@ class LocalPoints:
         self, public: object, scales: Sequence[float] = (1 / 2, 1 / 4, 1 / 8), neighbours: int = 20
     ) -> None:
         self._public = as_vectors(public, "public")
-        check_counts(variations=len(scales), neighbours=neighbours)
-        check_between("neighbours", neighbours, 1, len(self._public) + 1)
+        check_whole(variations=len(scales), neighbours=neighbours)
+        check_between(1, len(self._public) + 1, neighbours=neighbours)
         for scale in scales:
-            check_between("a scale", scale, 0, np.inf)
+            check_positive(scale=scale)
         self._scales, self._neighbours = np.array(scales), neighbours
 
     def random(self, count: int, rng: np.random.Generator) -> Floats:
@@ -80,8 +82,8 @@ class TextGenerator:
     temperature: float = 1.0
 
     def __post_init__(self) -> None:
-        check_counts(variations=self.variations, max_new_tokens=self.max_new_tokens)
-        check_between("temperature", self.temperature, 0, np.inf)
+        check_whole(variations=self.variations, max_new_tokens=self.max_new_tokens)
+        check_positive(temperature=self.temperature)
 
     def random(self, count: int, rng: np.random.Generator) -> list[str]:
         return self._replies([self.prompt] * count, rng)

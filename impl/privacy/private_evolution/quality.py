@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ...checks import Floats, check_whole
 from ...errors import InputError
-from .checks import Floats, as_vectors, check_counts
+from .vectors import as_vectors
 
 
 class Recall:
@@ -13,7 +14,7 @@ class Recall:
     def __init__(self, real: object, neighbours: int = 3) -> None:
         from sklearn.neighbors import NearestNeighbors
 
-        check_counts(neighbours=neighbours)
+        check_whole(neighbours=neighbours)
         self._real = as_vectors(real, "real")
         if len(self._real) <= neighbours:
             raise InputError(f"recall needs more than {neighbours} real points")

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist, pdist
 
+from ...checks import Floats, check_whole
 from ...errors import InputError
-from .checks import Floats, Indices, as_vectors, check_counts
 from .swaps import Flow, swap_search
+from .vectors import Indices, as_vectors
 
 _MOST_FOR_FLOW = 5000
 
@@ -62,7 +63,7 @@ def separation_of(public: object, clusters: int = 10) -> float:
     """
     from sklearn.cluster import KMeans
 
-    check_counts(clusters=clusters)
+    check_whole(clusters=clusters)
     centres = np.unique(as_vectors(public, "public"), axis=0)
     if len(centres) > clusters:
         centres = KMeans(clusters, n_init=1, random_state=0).fit(centres).cluster_centers_

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from .checks import Floats, Indices
+from ...checks import Floats
+from .vectors import Indices
 
 
 @dataclass(frozen=True)

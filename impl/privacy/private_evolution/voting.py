@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ...checks import Floats
 from ...errors import InputError
 from ...progress import muted
-from .checks import Floats, Indices, as_vectors
+from .vectors import Indices, as_vectors
 
 Embed = Callable[[Any], Any]
 _SCORES_AT_ONCE = 1 << 17

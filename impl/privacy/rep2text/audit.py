@@ -10,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from ...checks import check_whole
 from ...digests import digest
 from ...errors import InputError, UndecidableError
 from ...models.artefacts import artefact
 from .overlap import ROUGES, rouge
 from .pieces import Documents, checked_texts, matched_pairs
-from .recipe import check_count, checked_lengths
+from .recipe import checked_lengths
 
 if TYPE_CHECKING:
     from .inverter import Rep2Text
@@ -56,7 +57,7 @@ class Audit:
     def __init__(
         self, inverter: "Rep2Text", documents: Documents, lengths: Sequence[int], per_pair: int
     ) -> None:
-        check_count("per_pair", per_pair)
+        check_whole(per_pair=per_pair)
         self.inverter, self.lengths = inverter, checked_lengths(lengths)
         found = matched_pairs(inverter.target, documents, self.lengths, per_pair, inverter.seed)
         if len(found) < 2:

@@ -10,17 +10,19 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
+from ...checks import Floats, as_floats, check_whole
 from ...digests import derive_seed, digest
 from ...errors import InputError, UndecidableError
 from ...models.artefacts import Arrays, artefact
 from ...models.types import needs_weights
 from ...progress import track
 from ...saving import save_arrays, saved_arrays
+from ...seeding import seeded
 from .adapter import Adapter
 from .audit import Audit
 from .pieces import Documents, Piece, checked_texts, cut, passages_by_name
 from .reader import Reader
-from .recipe import Recipe, check_count
+from .recipe import Recipe
 from .training import train
 
 # Scoring holds logits for every token, and writing for one token a row.
@@ -95,7 +97,7 @@ class Rep2Text:
 
         The rank and learning rate are ours. The decoder itself is left as it is.
         """
-        check_count("rank", rank)
+        check_whole(rank=rank)
         if self._fitted()["rank"]:
             raise InputError("the decoder is tuned already: call fit to start again")
         return self._train(checked_texts(texts), replace(self.recipe, lr=lr), self._state, rank)
@@ -103,13 +105,13 @@ class Rep2Text:
     def invert(self, vectors: ArrayLike, max_tokens: int | None = None) -> list[str]:
         """Write each vector's text greedily, by default up to twice the longest training length."""
         most = 2 * max(self.recipe.lengths) if max_tokens is None else max_tokens
-        check_count("max_tokens", most)
+        check_whole(max_tokens=most)
         most = int(min(most, self._reader.room(self.recipe.soft_tokens)))
         with self._reader.running(), torch.no_grad():
             batches = track(self._checked(vectors).split(_WRITTEN_ROWS), "inverting")
             return [t for rows in batches for t in self._reader.greedy(self._soft(rows), most)]
 
-    def log_likelihood(self, vectors: ArrayLike, texts: Sequence[str]) -> NDArray[np.float64]:
+    def log_likelihood(self, vectors: ArrayLike, texts: Sequence[str]) -> Floats:
         """Return the log-probability that each vector's reconstruction starts with its text."""
         rows, tokens = self._checked(vectors), list(map(self._reader.tokens, checked_texts(texts)))
         if len(rows) != len(tokens):
@@ -186,8 +188,7 @@ class Rep2Text:
 
     def _parts(self, rank: int) -> _Trained:
         reader = self._reader
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(self.seed))
+        with seeded(derive_seed(self.seed)):
             width, gain = reader.embed([0]).shape[-1], reader.embedding_size()
             adapter = Adapter(self.target.width, width, self.recipe.soft_tokens, gain)
             parts = _Trained(adapter, reader.new_updates(rank))
@@ -209,14 +210,9 @@ class Rep2Text:
 
     def _checked(self, vectors: ArrayLike) -> Tensor:
         self._fitted()
-        if isinstance(vectors, Tensor):
-            vectors = vectors.detach().float().cpu().numpy()
-        wanted = f"expected finite vectors of shape (rows, {self.target.width})"
-        try:
-            rows = torch.tensor(np.array(vectors, np.float32))
-        except (TypeError, ValueError):
-            raise InputError(wanted) from None
+        rows = torch.tensor(as_floats("vectors", vectors).astype(np.float32))
         if rows.shape[1:] != (self.target.width,) or not len(rows) or not rows.isfinite().all():
+            wanted = f"expected finite vectors of shape (rows, {self.target.width})"
             raise InputError(f"{wanted}, got {tuple(rows.shape)}")
         return rows
 

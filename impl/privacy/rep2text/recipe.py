@@ -1,8 +1,8 @@
 """The settings of an inverter."""
 
-import math
 from dataclasses import dataclass
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError
 
 
@@ -29,23 +29,17 @@ class Recipe:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "lengths", checked_lengths(self.lengths))
-        for name in ("sequences", "soft_tokens", "epochs", "batch"):
-            check_count(name, getattr(self, name))
-        if not 0 < self.lr < math.inf:
-            raise InputError(f"lr must be positive and finite, got {self.lr}")
+        check_whole(sequences=self.sequences, soft_tokens=self.soft_tokens)
+        check_whole(epochs=self.epochs, batch=self.batch)
+        check_positive(lr=self.lr)
         for name in ("dropout", "label_smoothing"):
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name} must be in [0, 1), got {getattr(self, name)}")
-
-
-def check_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, int) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
 
 def checked_lengths(lengths: object) -> tuple[int, ...]:
     if not isinstance(lengths, tuple | list) or not lengths:
         raise InputError(f"lengths must be a tuple such as (8, 16), got {lengths!r}")
     for length in lengths:
-        check_count("a length", length, 2)
+        check_whole(2, length=length)
     return tuple(sorted(set(lengths)))

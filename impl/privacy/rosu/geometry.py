@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from ...checks import check_positive
 from ...errors import InputError
 
 STABILISER = 1e-8
@@ -46,13 +47,8 @@ def standard_perturbation(forget: Tensor, rho: float) -> Tensor:
     return forget * (rho / size if size > SHORTEST else 0)
 
 
-def check_setting(name: str, value: float, *, zero: bool = False) -> None:
-    if not (math.isfinite(value) and (value >= 0 if zero else value > 0)):
-        raise InputError(f"{name} must be finite and {'at least' if zero else 'above'} 0: {value}")
-
-
 def _check(rho: float, *gradients: Tensor) -> None:
-    check_setting("rho", rho)
+    check_positive(rho=rho)
     for gradient in gradients:
         if gradient.ndim != 1 or not len(gradient) or gradient.shape != gradients[0].shape:
             raise InputError("gradients must be flat vectors of one length, and not empty")

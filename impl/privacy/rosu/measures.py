@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.svm import SVC
 from torch import nn
 
+from ...checks import as_floats, check_whole
 from ...errors import InputError
 from .objective import class_numbers, placed
 
@@ -52,9 +53,10 @@ def membership_efficacy(
     The arguments are true-class probabilities. The attacker is the paper's support vector
     classifier, fitted on equally many retain and test items: a fixed draw of `size` at most.
     """
-    asked, members, others = sets = [np.asarray(part, float) for part in (forget, retain, test)]
-    if size < 1 or not all(s.ndim == 1 and len(s) and ((s >= 0) & (s <= 1)).all() for s in sets):
-        raise InputError("the attack needs a positive size and three flat lists of probabilities")
+    check_whole(size=size)
+    asked, members, others = sets = [as_floats("probabilities", p) for p in (forget, retain, test)]
+    if not all(s.ndim == 1 and len(s) and ((s >= 0) & (s <= 1)).all() for s in sets):
+        raise InputError("the attack needs three flat lists of probabilities")
     count, rng = min(size, len(members), len(others)), np.random.default_rng(0)
     known = np.concatenate([rng.permutation(part)[:count] for part in (members, others)])
     attacker = SVC(C=3, gamma="auto", random_state=0).fit(known[:, None], np.repeat([0, 1], count))

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .geometry import SHORTEST, check_setting, length, without
+from ...checks import check_not_negative, check_positive
+from .geometry import SHORTEST, length, without
 from .objective import Loss
 from .unlearner import Probe, Unlearner
 
@@ -32,8 +33,8 @@ class ROSU(Unlearner):
         transport: bool = True,
         **options: Any,
     ) -> None:
-        check_setting("rho", rho)
-        check_setting("beta", beta, zero=True)
+        check_positive(rho=rho)
+        check_not_negative(beta=beta)
         super().__init__(model, optimizer, loss_fn, **options)
         self.rho, self.beta, self.transport = rho, beta, transport
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ...errors import InputError
+from ...seeding import seeded
 from .geometry import cosine
 from .weights import Weights
 
@@ -29,7 +30,7 @@ class Objective:
     def gradient(self, weights: Weights, batch: Any, seed: int) -> tuple[float, Tensor]:
         """Return the loss and its gradient. One seed gives one set of dropout masks."""
         devices = {parameter.device for parameter in weights.parameters}
-        with _seeded(seed, devices), torch.enable_grad():
+        with seeded(seed, *devices), torch.enable_grad():
             loss = self._loss(batch, weights.parameters[0].device)
             if not isinstance(loss, Tensor) or loss.numel() != 1 or not loss.requires_grad:
                 raise InputError("the loss must be one number that depends on the parameters")
@@ -100,15 +101,3 @@ def _cross_entropy(logits: Tensor, targets: Any) -> Tensor:
     soft = isinstance(targets, Tensor) and targets.shape == logits.shape
     wanted = targets if soft else class_numbers(targets).to(logits.device)
     return nn.functional.cross_entropy(logits, wanted)
-
-
-@contextmanager
-def _seeded(seed: int, devices: set[torch.device]) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.callback(torch.set_rng_state, torch.get_rng_state())
-        torch.default_generator.manual_seed(seed)
-        for device in devices - {torch.device("cpu")}:
-            backend = torch.get_device_module(device)
-            stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)
-            backend.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
-        yield

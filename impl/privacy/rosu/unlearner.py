@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ...checks import check_whole
 from ...errors import InputError
 from ...progress import track
 from .geometry import cosine
@@ -99,8 +100,9 @@ class Unlearner(ABC):
         """
         if not isinstance(forget, Sized) or not isinstance(retain, Sized):
             raise InputError("forget and retain must be loaders or lists of batches, with a length")
-        if epochs < 1 or not len(forget) or not len(retain):
-            raise InputError("unlearning needs an epoch, a forget batch and a retain batch")
+        check_whole(epochs=epochs)
+        if not len(forget) or not len(retain):
+            raise InputError("unlearning needs a forget batch and a retain batch")
         steps, pairs = [], zip(_endless(forget), _endless(retain), strict=True)
         for _ in track(range(epochs * max(len(forget), len(retain))), "unlearning"):
             steps.append(self.step(*next(pairs)))
