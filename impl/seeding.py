@@ -9,6 +9,7 @@ import torch
 @contextmanager
 def seeded(seed: int, *devices: torch.device) -> Iterator[None]:
     """Seed the CPU and these devices inside the block, and give the caller's state back."""
+    seed = int(seed)  # torch refuses numpy's integers.
     with ExitStack() as stack:
         stack.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(seed)

@@ -41,7 +41,7 @@ def test_seeding_repeats_and_leaves_the_callers_state():
     before = torch.get_rng_state()
     with seeded(1):
         first = torch.rand(1)
-    with seeded(1, torch.device("cpu")):
+    with seeded(np.int64(1), torch.device("cpu")):
         assert torch.rand(1) == first
     assert torch.equal(before, torch.get_rng_state())
 

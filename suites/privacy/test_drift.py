@@ -115,7 +115,7 @@ def test_protected_images_teach_less(study, images, scale, evidence, control):
         scores = (study.miou(one, after=change, replicates=runs) for one in ("noise", arm))
         evidence.difference(f"drop_after_{change}", *scores)
     # COCO's photographs and users' are never shown.
-    if images.name == TEXTURE_MOSAICS.name:
+    if images.claim_input().basis == "stand_in":
         clean, protected = study.train[0][:8], study.protected(arm, 0)["images"][:8]
         change = (128 + 15 * (protected.astype(int) - clean)).astype(np.uint8)
         sheet = np.vstack([np.hstack(row) for row in (clean, protected, change)])
