@@ -1,7 +1,6 @@
 """Two Speeds of Learning: A Representation-Readout Decomposition of Grokking and Double Descent"""
 
 from dataclasses import replace
-from importlib import import_module
 from statistics import fmean
 
 import pytest
@@ -18,7 +17,9 @@ tasks = pytest.mark.parametrize(
 
 @pytest.fixture
 def testbed():
-    return import_module("paperclaims.fixtures.testbeds.representation_readout")
+    from paperclaims.fixtures.testbeds import representation_readout
+
+    return representation_readout
 
 
 @pytest.fixture

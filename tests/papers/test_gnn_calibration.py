@@ -251,3 +251,9 @@ def test_the_final_decay_never_reaches_a_whole_wrapped_network():
     assert [len(group["params"]) for group in scar.param_groups(network, 0)] == [2, 2]
     with pytest.raises(InputError, match="pass final_layer"):
         scar.param_groups(nn.Sequential(network, nn.LogSoftmax(1)), 0)
+
+
+@pytest.mark.parametrize("bins", [np.nan, 2.5])
+def test_bins_are_counted_whole(bins):
+    with pytest.raises(InputError, match="bins must be a whole number"):
+        scar.score(np.eye(2), [0, 1], bins)

@@ -166,7 +166,7 @@ def test_a_sign_within_rounding_is_not_trusted():
 def test_the_checker_imports_no_search_or_training():
     nodes = ast.walk(ast.parse(Path(checker.__file__).read_text("utf-8")))
     own = {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.level}
-    assert own == {"saving", "certificate", "system"}
+    assert own == {"checks", "saving", "certificate", "system"}
 
 
 def test_a_junction_needs_and_gets_a_table(tmp_path):

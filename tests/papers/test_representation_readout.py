@@ -149,7 +149,8 @@ def test_a_sequence_model_is_read_at_the_chosen_token():
         ((blobs()[0], blobs()[1][:5]), {}, "5 labels for 40"),
         ((blobs()[0], blobs()[1] + 1), {}, "from 0 to 2"),
         ((blobs()[0] * torch.nan, blobs()[1]), {}, "NaN"),
-        (blobs(), {"every": 0}, "every must be positive"),
+        (blobs(), {"every": 0}, "every must be a whole number"),
+        (blobs(), {"every": 2.5}, "every must be a whole number"),
     ],
 )
 def test_bad_input_is_refused_and_leaves_the_model_training(train, options, message):

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...checks import Floats, check_positive, check_whole
 from ...errors import InputError
 from .simulation import Simulator
-from .system import Box, Floats, System
+from .system import Box, System
 
 
 def lipschitz_grid_log10(domain: Box, lipschitz: float, margin: float) -> float:
     """log10 of the queries of a uniform grid with every state within margin / lipschitz of one."""
-    if not (0 < lipschitz < np.inf and 0 < margin < np.inf):
-        raise InputError("lipschitz and margin must be positive")
+    check_positive(lipschitz=lipschitz, margin=margin)
     counts = np.ceil((domain.high - domain.low) * lipschitz / (2 * margin))
     return float(np.log10(np.maximum(counts, 1)).sum())
 
@@ -30,8 +30,7 @@ def sampled_barrier(
     """An unconstrained network trained on samples, and whether it holds on as many fresh ones."""
     import torch
 
-    if min(samples, steps) < 1:
-        raise InputError("samples and steps must be at least 1")
+    check_whole(samples=samples, steps=steps)
     rng, width = np.random.default_rng(seed), 32
     states, fresh = rng.uniform(system.domain.low, system.domain.high, (2, samples, system.size))
     starts = rng.uniform(system.initial.low, system.initial.high, (samples, system.size))

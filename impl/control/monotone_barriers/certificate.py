@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...checks import Floats, finite_array
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
-from .system import Floats, numbers
 
 _KIND = "barrier certificate"
 
@@ -38,7 +38,7 @@ class Certificate:
 
     def control(self, states: ArrayLike) -> Floats:
         """The lookup table: for each state, the input of the first cell that holds it."""
-        rows = numbers(states, "states", 2)
+        rows = finite_array("states", states, 2)
         if rows.shape[1] != len(self.ceiling):
             raise InputError(f"states need {len(self.ceiling)} columns; got {rows.shape[1]}")
         chosen = np.empty((len(rows), self.inputs.shape[1]))

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from ...checks import Floats
 from ...saving import FilePath
 from .certificate import Certificate
-from .system import Floats, System
+from .system import System
 
 # Relative to the terms of a sum, so that huge weights cannot hide a sign in rounding.
 SLACK = 1e-9

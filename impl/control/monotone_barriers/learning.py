@@ -1,15 +1,14 @@
 """Train the network and bisect the cells that fail, in turn. Reconstructed."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...errors import InputError
+from ...checks import Floats, check_positive, check_whole
 from .certificate import Certificate
 from .network import MonotoneNetwork
 from .simulation import Simulator
-from .system import Floats, System
+from .system import System
 
 # Well beyond the checker's slack, so that what passes here passes there.
 _CLEARANCE = 1e-6
@@ -40,9 +39,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            whole = isinstance(getattr(Recipe, name), int)
-            if not (isinstance(value, int if whole else int | float) and 0 < value < math.inf):
-                raise InputError(f"{name} must be a positive {'integer' if whole else 'number'}")
+            check = check_whole if isinstance(getattr(Recipe, name), int) else check_positive
+            check(**{name: value})
 
 
 def learn(simulator: Simulator, recipe: Recipe) -> Certificate | None:

@@ -5,29 +5,30 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import Floats, finite_array
 from ...errors import InputError
 from .certificate import Certificate
-from .system import Floats, numbers
+from .system import own_array
 
 
 class MonotoneNetwork:
     """B(x) = min_j max_k (|weights[j, k]| . x + bias[j, k]): nondecreasing for any parameters."""
 
     def __init__(self, weights: ArrayLike, bias: ArrayLike) -> None:
-        self.weights, self.bias = numbers(weights, "weights", 3), numbers(bias, "bias", 2)
+        self.weights, self.bias = own_array("weights", weights, 3), own_array("bias", bias, 2)
         if self.weights.shape[:2] != self.bias.shape:
             raise InputError("weights are (groups, pieces, states), and bias is (groups, pieces)")
 
     @classmethod
     def below(cls, corners: ArrayLike) -> Self:
         """The network that is at most 0 exactly on the states under some row of `corners`."""
-        rows = numbers(corners, "corners", 2)
+        rows = finite_array("corners", corners, 2)
         return cls(np.tile(np.eye(rows.shape[1]), (len(rows), 1, 1)), -rows)
 
     @classmethod
     def through(cls, states: ArrayLike, values: ArrayLike) -> Self:
         """Interpolate monotone data: min_j [y_j + L max(0, max_i (x_i - x_ji))]."""
-        x, y = numbers(states, "states", 2), numbers(values, "values", 1)
+        x, y = finite_array("states", states, 2), finite_array("values", values, 1)
         if len(x) != len(y):
             raise InputError(f"{len(x)} states have {len(y)} values")
         slope = 0.0
@@ -40,7 +41,7 @@ class MonotoneNetwork:
         return cls(np.tile(pieces, (len(x), 1, 1)), y[:, None] - x @ pieces.T)
 
     def __call__(self, states: ArrayLike) -> Floats:
-        rows = numbers(states, "states", 2)
+        rows = finite_array("states", states, 2)
         if rows.shape[1] != self.weights.shape[2]:
             raise InputError(f"states need {self.weights.shape[2]} columns; got {rows.shape[1]}")
         return np.asarray(self._pieces(rows).max(axis=1).min(axis=0))

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...checks import Floats, check_whole
 from ...errors import InputError
-from .system import Floats, System
+from .system import System
 
 _DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-9, 1e-5
 
@@ -41,8 +42,7 @@ def check_repeatable(system: System) -> None:
 
 def order_violation(system: System, pairs: int = 32, seed: int = 0) -> tuple[Floats, Floats] | None:
     """Two ordered states whose successors are not ordered. Finding none proves nothing."""
-    if pairs < 1:
-        raise InputError("pairs must be at least 1")
+    check_whole(pairs=pairs)
     rng, simulator = np.random.default_rng(seed), Simulator(system)
     # Half the pairs keep near the initial box: a certificate may rest on a sliver of the domain.
     short = np.r_[np.zeros(pairs - pairs // 2), 1 - np.geomspace(1e-4, 0.5, pairs // 2)]
@@ -74,8 +74,7 @@ def count_violations(
 
     For random disturbances, pass a system whose `step` draws them.
     """
-    if min(rollouts, steps) < 1:
-        raise InputError("rollouts and steps must be at least 1")
+    check_whole(rollouts=rollouts, steps=steps)
     if (control is None) != (system.controls is None):
         raise InputError("give a control function exactly when the system has controls")
     rng, domain = np.random.default_rng(seed), system.domain

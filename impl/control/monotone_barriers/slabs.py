@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ...checks import Floats
 from .certificate import Certificate
 from .simulation import Simulator
-from .system import Floats
 
 
 def invariant_box(

@@ -6,28 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...checks import Floats, as_floats, finite_array
 from ...errors import InputError
 
-Floats = NDArray[np.float64]
 
-
-def numbers(values: ArrayLike, name: str, axes: int, *, infinite: bool = False) -> Floats:
-    try:
-        array = np.array(values, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be an array of numbers") from None
-    if array.ndim != axes or not array.size:
-        raise InputError(f"{name} must be a non-empty {axes}-D array; got shape {array.shape}")
-    if not (np.isfinite(array) | (infinite & (array == np.inf))).all():
-        raise InputError(f"{name} must be finite")
-    return array
+def own_array(name: str, values: ArrayLike, axes: int) -> Floats:
+    """A copy, so that neither we nor the caller can change the other's array."""
+    return np.array(finite_array(name, values, axes))
 
 
 class Box:
     """The states between two corners, faces included."""
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        self.low, self.high = numbers(low, "low", 1), numbers(high, "high", 1)
+        self.low, self.high = own_array("low", low, 1), own_array("high", high, 1)
         if self.low.shape != self.high.shape or (self.low > self.high).any():
             raise InputError("a box needs two corners of one length, with low <= high")
 
@@ -40,10 +32,12 @@ class Unsafe:
 
     def __init__(self, *, points: ArrayLike | None = None, limits: ArrayLike | None = None) -> None:
         if limits is not None:
-            self.limits = numbers(limits, "limits", 1, infinite=True)
+            self.limits = np.array(as_floats("limits", limits))
+            if self.limits.ndim != 1 or not self.limits.size or not (self.limits > -np.inf).all():
+                raise InputError("limits must hold a number, or infinity, for each coordinate")
             self.points = np.empty((0, len(self.limits)))
         if points is not None:
-            self.points = numbers(points, "points", 2)
+            self.points = own_array("points", points, 2)
             if limits is None:
                 self.limits = np.full(self.points.shape[1], np.inf)
         elif limits is None:
@@ -85,7 +79,7 @@ class System:
         if ((self.initial.low < self.domain.low) | (self.initial.high > self.domain.high)).any():
             raise InputError("the initial box must lie in the domain")
         if self.controls is not None:
-            object.__setattr__(self, "controls", numbers(self.controls, "controls", 2))
+            object.__setattr__(self, "controls", own_array("controls", self.controls, 2))
 
     @property
     def size(self) -> int:
@@ -99,7 +93,7 @@ class System:
     def successors(self, states: Floats, inputs: Floats) -> Floats:
         # Copies, since a simulator may work in place or reuse its output.
         given = [states.copy()] if self.controls is None else [states.copy(), inputs.copy()]
-        after = np.array(self.step(*given), dtype=np.float64)
+        after = np.array(as_floats("the result of step", self.step(*given)))
         if after.shape != states.shape:
             raise InputError(f"step must keep the shape {states.shape}; it gave {after.shape}")
         return after

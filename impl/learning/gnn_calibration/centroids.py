@@ -1,6 +1,5 @@
 """The class-centroid step: the final layer's decay sets how far apart its columns are."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,9 @@ from scipy import linalg, special
 from scipy.spatial.distance import pdist
 from torch import nn
 
+from ...checks import check_not_negative, check_positive, finite_array
 from ...errors import InputError
-from .inputs import Array, indices, numbers
+from .inputs import Array, indices
 
 
 def param_groups(
@@ -23,8 +23,7 @@ def param_groups(
 
     By default the final layer is the last one registered that holds a matrix.
     """
-    if not (0 <= final_decay < math.inf and 0 <= decay < math.inf):
-        raise InputError("decays must be finite and 0 or more")
+    check_not_negative(final_decay=final_decay, decay=decay)
     if final_layer is None:
         final_layer = _last_layer(model)
         if 1 < _matrices(final_layer) == _matrices(model):
@@ -54,7 +53,7 @@ def _last_layer(model: nn.Module) -> nn.Module:
 
 def centroid_separation(centroids: Any) -> Array:
     """Return the distance between each pair of columns. These are weights, not class means."""
-    return np.asarray(pdist(numbers(centroids, "centroids", 2).T))
+    return np.asarray(pdist(finite_array("centroids", centroids, 2).T))
 
 
 def fit_final_layer(z: Any, labels: Any, decay: float, *, steps: int = 100) -> Array:
@@ -63,10 +62,11 @@ def fit_final_layer(z: Any, labels: Any, decay: float, *, steps: int = 100) -> A
     This is our reconstruction of the theorem's setting, solved by Newton's method. It is for
     small training sets: the Hessian's side is classes x min(nodes, width), at most 5,000.
     """
-    z = numbers(z, "z", 2)
+    z = finite_array("z", z, 2)
     labels = indices(labels, "labels", 5000)
-    if not (z.size and len(z) == len(labels) and 0 < decay < math.inf):
-        raise InputError("give a label for each row of z, and a decay above 0")
+    check_positive(decay=decay)
+    if len(z) != len(labels):
+        raise InputError("give a label for each row of z")
     classes = labels.max() + 1
     if classes * min(z.shape) > 5000:
         raise InputError("classes x min(nodes, width) must be at most 5,000")

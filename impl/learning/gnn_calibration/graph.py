@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from ...checks import check_whole, finite_array
 from ...digests import digest
 from ...errors import InputError
-from .inputs import Array, check_node_order, edge_list, indices, node_set, numbers
+from .inputs import Array, check_node_order, edge_list, indices, node_set
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +48,9 @@ class Graph:
             content = (entries.values().float().numpy(), tuple(entries.indices().numpy()))
             features = sparse.coo_array(content, shape=tuple(entries.shape))
         if not sparse.issparse(features):
-            features = numbers(features, "features", 2)
+            features = finite_array("features", features, 2)
         matrix: Any = sparse.csr_array(features, dtype=np.float32, copy=True)
-        if not numbers(matrix.data, "features", 1).any():
+        if not finite_array("features", matrix.data).any():
             raise InputError("the features are empty or all zero")
         if normalise:
             sums = abs(matrix).sum(axis=1)
@@ -87,8 +88,7 @@ class Graph:
 
     def draw_split(self, seed: int = 0, *, per_class: int = 20, validation: int = 500) -> Split:
         """Validation takes at most half of the labelled nodes left, and the rest are the test."""
-        if min(per_class, validation) < 1:
-            raise InputError("per_class and validation must be at least 1")
+        check_whole(per_class=per_class, validation=validation)
         order = np.random.default_rng(seed).permutation(np.flatnonzero(self.labels >= 0))
         members = [order[self.labels[order] == c] for c in np.unique(self.labels[order])]
         if (fewest := min(map(len, members))) <= per_class:

@@ -6,26 +6,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ...checks import finite_array
 from ...errors import InputError
 
 Array = NDArray[Any]
 
 
-def numbers(values: Any, name: str, dimensions: int) -> Array:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        values = (values.double() if values.is_floating_point() else values).numpy()
-    try:
-        array = np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be an array of numbers") from None
-    if array.ndim != dimensions or not np.isfinite(array).all():
-        raise InputError(f"{name} must be a {dimensions}-dimensional array of finite numbers")
-    return array
-
-
 def indices(values: Any, name: str, stop: int, *, start: int = 0, dimensions: int = 1) -> Array:
-    array = numbers(values, name, dimensions)
+    array = finite_array(name, values)  # It may be empty, as a graph's edges may.
+    if array.ndim != dimensions:
+        raise InputError(f"{name} must have {dimensions} axes, got shape {array.shape}")
     if ((array % 1 != 0) | (array < start) | (array >= stop)).any():
         raise InputError(f"{name} must be whole numbers from {start} to {stop - 1}")
     return array.astype(np.int64)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from ...checks import check_whole, finite_array
 from ...errors import InputError
-from .inputs import Array, indices, numbers
+from .inputs import Array, indices
 
 
 class Score(NamedTuple):
@@ -18,18 +19,17 @@ class Score(NamedTuple):
 
 
 def _checked(logits: Any, labels: Any) -> tuple[Array, Array]:
-    logits = numbers(logits, "logits", 2)
+    logits = finite_array("logits", logits, 2)
     labels = indices(labels, "labels", logits.shape[1])
-    if not 0 < len(logits) == len(labels):
-        raise InputError("give one or more rows of logits, and a label for each")
+    if len(logits) != len(labels):
+        raise InputError("give a label for each row of logits")
     return logits, labels
 
 
 def reliability(logits: Any, labels: Any, bins: int = 20) -> tuple[Array, Array, Array]:
     """Return the share of nodes, mean confidence and accuracy of each occupied bin."""
     logits, labels = _checked(logits, labels)
-    if bins < 1:
-        raise InputError("bins must be at least 1")
+    check_whole(bins=bins)
     confidence = special.softmax(logits, axis=1).max(axis=1)
     _, place, count = np.unique(np.ceil(confidence * bins), return_inverse=True, return_counts=True)
     right = np.bincount(place, logits.argmax(axis=1) == labels)

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from ...checks import finite_array
 from ...errors import InputError
-from .inputs import check_node_order, edge_list, indices, node_set, numbers
+from .inputs import check_node_order, edge_list, indices, node_set
 
 # Centroids are far longer than representations, so the useful steps are tiny.
 _STRENGTHS = np.geomspace(1e-5, 0.5, 48)
@@ -19,8 +20,8 @@ class _Step:
 
     def __init__(self, z: Any, w: Any, b: Any, edges: Any, train: Any, towards: Any = None) -> None:
         check_node_order(z=z)
-        z, w = numbers(z, "z", 2), numbers(w, "W", 2)
-        b = np.zeros(w.shape[1]) if b is None else numbers(b, "b", 1)
+        z, w = finite_array("z", z, 2), finite_array("W", w, 2)
+        b = np.zeros(w.shape[1]) if b is None else finite_array("b", b, 1)
         if w.shape != (z.shape[1], len(b)) or len(b) < 2:
             raise InputError("W must be (width of z, classes); for a Linear layer pass weight.T")
         self.logits = z @ w + b
@@ -71,7 +72,7 @@ def tune(
     count, classes = step.logits.shape
     nodes = node_set(validation_mask, "validation_mask", count)
     check_node_order(labels=labels)
-    labels = numbers(labels, "labels", 1)
+    labels = finite_array("labels", labels, 1)
     if len(labels) != count or step.train[nodes].any():
         raise InputError("give a label for each node, and validation nodes apart from training's")
     known = torch.from_numpy(indices(labels[nodes], "validation labels", classes))

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
+from ...checks import check_not_negative, check_whole
 from ...errors import InputError
 from ...progress import track
 from ...saving import FilePath, save_arrays, saved_arrays
@@ -39,12 +40,14 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.architecture not in ("gcn", "gat"):
             raise InputError("the architecture is gcn or gat")
-        counts = (self.epochs, self.width, self.heads, self.validate_every, self.batch)
-        if min(counts) < 1 or self.width % self.heads:
-            raise InputError("counts must be at least 1, and the width a multiple of the heads")
-        rates = (self.rate, self.final_rate, self.decay, self.final_decay)
-        if not (0 <= self.dropout < 1 and all(0 <= rate < math.inf for rate in rates)):
-            raise InputError("dropout must be in [0, 1), and rates and decays finite and 0 or more")
+        check_whole(epochs=self.epochs, width=self.width, heads=self.heads)
+        check_whole(validate_every=self.validate_every, batch=self.batch)
+        if self.width % self.heads:
+            raise InputError("the width must be a multiple of the heads")
+        check_not_negative(rate=self.rate, final_rate=self.final_rate)
+        check_not_negative(decay=self.decay, final_decay=self.final_decay)
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be in [0, 1), got {self.dropout}")
 
 
 CITESEER = Recipe(dropout=0.5, rate=0.01, final_decay=4.5e-4)
@@ -106,8 +109,8 @@ def _checked(run: Run, graph: Graph) -> Run:
     node_set(np.concatenate([*parts, test]), "the parts of a split together", nodes)
     if (graph.labels[np.concatenate(parts)] < 0).any():
         raise InputError("every training and validation node needs a label")
-    if not 0 <= (run.final_decay or 0) < math.inf or run.seed < 0:
-        raise InputError("a run's final decay and seed must be finite and 0 or more")
+    check_not_negative(final_decay=run.final_decay or 0)
+    check_whole(0, seed=run.seed)
     return replace(run, split=Split(parts[0], parts[1], test))
 
 

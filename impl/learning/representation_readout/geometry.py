@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import nnls
 
+from ...checks import check_whole, finite_array
 from ...errors import InputError
-from .checks import centred, matrix, positive
+from .checks import centred
 
 
 def statistical_dimension(generators: ArrayLike, draws: ArrayLike) -> float:
@@ -16,7 +17,8 @@ def statistical_dimension(generators: ArrayLike, draws: ArrayLike) -> float:
 
     Both have a vector in each row.
     """
-    cone, gaussians = matrix(generators, "generators"), matrix(draws, "draws")
+    cone = finite_array("generators", generators, 2)
+    gaussians = finite_array("draws", draws, 2)
     if cone.shape[1] != gaussians.shape[1]:
         raise InputError("generators and draws must have the same width")
     lengths = np.linalg.norm(cone, axis=1)
@@ -40,7 +42,7 @@ def critical_dimension(
     Lower is better. It depends on `points` per class and on the width, so compare only values
     that share both. The same labels and `seed` give the same points, pairs and draws.
     """
-    positive(points=points, pairs=pairs, draws=draws)
+    check_whole(points=points, pairs=pairs, draws=draws)
     rows, classes = centred(features, labels)
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(np.unique(classes))

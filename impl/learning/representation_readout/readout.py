@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 from scipy.linalg import solve
 from torch import nn
 
+from ...checks import Floats, as_floats, check_positive, finite_array
 from ...errors import InputError
-from .checks import Floats, centred, matrix, positive
+from .checks import centred
 
 
 def probe_scores(
@@ -19,16 +20,16 @@ def probe_scores(
 
     `penalty` is relative to the scatter's mean eigenvalue, so the features' scale has no effect.
     """
-    positive(penalty=penalty)
+    check_positive(penalty=penalty)
     rows, classes = centred(train, labels)
-    queries, width = matrix(test), rows.shape[1]
+    queries, width = finite_array("test", test, 2), rows.shape[1]
     if queries.shape[1] != width:
         raise InputError(f"training features are {width} wide, and test ones {queries.shape[1]}")
     targets = (classes[:, None] == np.arange(classes.max() + 1)).astype(float)
     scatter = rows.T @ rows
     ridge = penalty * scatter.trace() / width or 1.0
     weights = solve(scatter + ridge * np.eye(width), rows.T @ targets, assume_a="pos")
-    scores: Floats = (queries - matrix(train).mean(0)) @ weights + targets.mean(0)
+    scores: Floats = (queries - as_floats("train", train).mean(0)) @ weights + targets.mean(0)
     return scores
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from ...checks import check_positive, check_whole, finite_array
 from ...errors import InputError
-from .checks import matrix, positive
 from .geometry import critical_dimension, manifold_geometry
 from .history import Checkpoint, History
 from .observing import Examples, features_and_logits, fixed_sample, undisturbed
@@ -49,9 +49,10 @@ class Tracker:
     ) -> None:
         if not isinstance(head, nn.Linear) or head not in model.modules():
             raise InputError("head must be a torch.nn.Linear inside the model")
-        positive(limit=limit, batch_size=batch_size, points=points, penalty=penalty)
+        check_whole(limit=limit, batch_size=batch_size, points=points)
+        check_positive(penalty=penalty)
         if not isinstance(every, Container):
-            positive(every=every)
+            check_whole(every=every)
         self._model, self._head, self._every, self._loss = model, head, every, loss
         self._batch_size, self._position = batch_size, position
         self._points, self._penalty, self._seed = points, penalty, seed
@@ -87,7 +88,7 @@ class Tracker:
             read, logits = features_and_logits(
                 self._model, self._head, inputs, self._batch_size, self._position
             )
-            matrix(logits.numpy(), f"the logits at step {self.steps}")
+            finite_array(f"the logits at step {self.steps}", logits, 2)
             features, classes = read.numpy(), labels.numpy()
             seen.append((features, classes))
             values[f"{split}_loss"] = float(self._loss(logits, labels))

@@ -6,8 +6,8 @@ at most doubles the length of a step.
 
 import math
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError
-from .checks import counts, positive
 from .descent import Descent
 
 
@@ -34,6 +34,6 @@ def distance_bound(descent: Descent, n: int, lipschitz: float, dimension: int) -
 
 
 def _reach(descent: Descent, n: int, lipschitz: float, dimension: int) -> float:
-    counts(n=n, dimension=dimension)
-    positive(lipschitz=lipschitz)
+    check_whole(n=n, dimension=dimension)
+    check_positive(lipschitz=lipschitz)
     return descent.rate * lipschitz * descent.steps

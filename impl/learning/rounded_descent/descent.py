@@ -6,9 +6,10 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...checks import Floats, check_positive, check_whole, finite_array
 from ...errors import InputError
 from ...progress import track
-from .checks import Array, RowFunction, counts, finite, positive, returned
+from .losses import RowFunction, checked_result
 
 Rounding = Literal["nearest", "stochastic", "none"]
 Method = Literal["gd", "sgd"]
@@ -32,17 +33,17 @@ class Descent:
     method: Method = "gd"
 
     def __post_init__(self) -> None:
-        counts(steps=self.steps)
-        positive(rate=self.rate, grid=self.grid)
+        check_whole(steps=self.steps)
+        check_positive(rate=self.rate, grid=self.grid)
         for name, kind in (("rounding", Rounding), ("method", Method)):
             if (value := getattr(self, name)) not in get_args(kind):
                 raise InputError(f"{name} must be one of {get_args(kind)}, got {value!r}")
 
-    def cells_moved(self, gradient: Array) -> Array:
+    def cells_moved(self, gradient: Floats) -> Floats:
         """The step before rounding, in units of the grid."""
         return -self.rate * gradient / self.grid
 
-    def step(self, w: Array, gradient: Array, uniforms: Array | float = 0.5) -> Array:
+    def step(self, w: Floats, gradient: Floats, uniforms: Floats | float = 0.5) -> Floats:
         """One update of parameters on the grid. Only stochastic rounding reads `uniforms`."""
         if self.rounding == "none":
             return w - self.rate * gradient
@@ -51,15 +52,15 @@ class Descent:
         cells = np.rint(w / self.grid) + np.floor(self.cells_moved(gradient) + offset)
         return np.asarray(cells * self.grid)
 
-    def first_point(self, start: ArrayLike | None, width: int) -> Array:
-        w = np.zeros(width) if start is None else finite("start", start, 1)
+    def first_point(self, start: ArrayLike | None, width: int) -> Floats:
+        w = np.zeros(width) if start is None else finite_array("start", start, 1)
         cells = w / self.grid
         if self.rounding != "none" and not np.allclose(cells, np.rint(cells), 1e-12, 1e-9):
             raise InputError(f"start must lie on the grid: use multiples of {self.grid}")
         return w
 
 
-def mean_gradient(grad: RowFunction, w: Array, batches: Array) -> Array:
+def mean_gradient(grad: RowFunction, w: Floats, batches: Floats) -> Floats:
     """For w (runs, datasets, d), the mean over batches (runs or 1, datasets, size, k)."""
     points, size = w.reshape(-1, w.shape[-1]), batches.shape[2]
     samples = batches.reshape(-1, *batches.shape[2:])
@@ -69,7 +70,7 @@ def mean_gradient(grad: RowFunction, w: Array, batches: Array) -> Array:
         part = np.arange(first, min(first + block, len(points)))
         repeated = np.repeat(points[part], size, axis=0)
         rows = samples[part % len(samples)].reshape(len(repeated), -1)
-        gradients = returned("grad", grad(repeated, rows), repeated.shape)
+        gradients = checked_result("grad", grad(repeated, rows), repeated.shape)
         means[part] = gradients.reshape(len(part), size, -1).mean(axis=1)
     return means.reshape(w.shape)
 
@@ -83,7 +84,7 @@ def descend(
     start: ArrayLike | None = None,
     seed: int | np.random.Generator = 0,
     stratify: bool = False,
-) -> Array:
+) -> Floats:
     """The last parameters: (runs, d) for data (n, k), or (runs, datasets, d) for a stack.
 
     Within a run, the datasets of a stack share their indices and uniforms.
@@ -94,8 +95,8 @@ def descend(
         stratify: Spread each step's draws evenly over the runs (a Latin hypercube). Each run
             keeps its law and means get steadier, but the runs are no longer independent.
     """
-    counts(runs=runs)
-    given = finite("data", data, 2, 3)
+    check_whole(runs=runs)
+    given = finite_array("data", data, 2, 3)
     stack = given.reshape(-1, *given.shape[-2:])
     datasets, n, width = stack.shape
     w = np.tile(descent.first_point(start, width), (runs, datasets, 1))
@@ -111,7 +112,7 @@ def descend(
         if descent.method == "sgd":
             picks = (strata(1)[:, 0] * n + rng.integers(n, size=runs)) // slices
             batches = stack[:, picks].swapaxes(0, 1)[:, :, None]
-        uniforms: Array | float = 0.5
+        uniforms: Floats | float = 0.5
         if descent.rounding == "stochastic":
             uniforms = ((strata(w.shape[-1]) + rng.random(w[:, 0].shape)) / slices)[:, None]
         w = descent.step(w, mean_gradient(grad, w, batches), uniforms)

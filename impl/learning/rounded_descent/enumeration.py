@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import Floats, finite_array
 from ...errors import InputError
 from ...progress import track
-from .checks import Array, RowFunction, finite
 from .descent import Descent, mean_gradient
+from .losses import RowFunction
 
 MOST_NUMBERS = 10_000_000
 
@@ -17,8 +18,8 @@ MOST_NUMBERS = 10_000_000
 class Law:
     """Outcomes, shaped as `descend` shapes its runs, and their chances."""
 
-    weights: Array
-    chances: Array
+    weights: Floats
+    chances: Floats
 
 
 def exact_law(
@@ -35,7 +36,7 @@ def exact_law(
     """
     if not 0 <= negligible < 1:
         raise InputError(f"negligible must be in [0, 1), got {negligible!r}")
-    given = finite("data", data, 2, 3)
+    given = finite_array("data", data, 2, 3)
     stack = given.reshape(-1, *given.shape[-2:])
     datasets, n, width = stack.shape
     w, chances = np.tile(descent.first_point(start, width), (1, datasets, 1)), np.ones(1)
@@ -59,8 +60,8 @@ def exact_law(
 
 
 def _every_rounding(
-    descent: Descent, w: Array, gradient: Array, chances: Array
-) -> tuple[Array, Array]:
+    descent: Descent, w: Floats, gradient: Floats, chances: Floats
+) -> tuple[Floats, Floats]:
     """Cut each shared uniform's range where a dataset's rounding flips, and try every piece."""
     for axis in range(w.shape[-1]):
         _refuse_past_limit(w.size * (w.shape[1] + 1))
@@ -73,7 +74,7 @@ def _every_rounding(
     return w, chances
 
 
-def _merged(points: Array, chances: Array) -> tuple[Array, Array]:
+def _merged(points: Floats, chances: Floats) -> tuple[Floats, Floats]:
     # Several times faster than np.unique along an axis.
     flat = points.reshape(len(points), -1)
     order = np.lexsort(flat.T)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import Floats, finite_array
 from ...errors import InputError
-from .checks import Array, finite, returned
 from .descent import Descent, descend
 from .enumeration import exact_law
-from .losses import Loss
+from .losses import Loss, checked_result
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Stability:
 
     loss_difference: float
     distance: float
-    shift: Array
+    shift: Floats
 
 
 def stability(
@@ -43,12 +43,12 @@ def stability(
 
     The losses are compared at `probes`, by default every row of either dataset.
     """
-    first, second = finite("data", data, 2), finite("neighbour", neighbour, 2)
+    first, second = finite_array("data", data, 2), finite_array("neighbour", neighbour, 2)
     if first.shape != second.shape:
         raise InputError(f"data has shape {first.shape}, but neighbour has {second.shape}")
     pair = np.stack([first, second])
     rows = pair.reshape(-1, first.shape[1])
-    points = np.unique(rows, axis=0) if probes is None else finite("probes", probes, 2)
+    points = np.unique(rows, axis=0) if probes is None else finite_array("probes", probes, 2)
     _same_columns("probes", points, first)
     if runs is None:
         law = exact_law(loss.grad, pair, descent, start=start, negligible=negligible)
@@ -67,18 +67,18 @@ def stability(
 
 def gap(loss: Loss, weights: ArrayLike, data: ArrayLike, population: ArrayLike) -> float:
     """The mean loss of one parameter vector on `population`, minus that on its training data."""
-    w, seen = finite("weights", weights, 1), finite("data", data, 2)
-    unseen = finite("population", population, 2)
+    w, seen = finite_array("weights", weights, 1), finite_array("data", data, 2)
+    unseen = finite_array("population", population, 2)
     _same_columns("population", unseen, seen)
     return float(_values(loss, w, unseen).mean() - _values(loss, w, seen).mean())
 
 
-def _values(loss: Loss, w: Array, z: Array) -> Array:
+def _values(loss: Loss, w: Floats, z: Floats) -> Floats:
     rows = max(len(np.atleast_2d(w)), len(np.atleast_2d(z)))
     w, z = np.broadcast_to(w, (rows, w.shape[-1])), np.broadcast_to(z, (rows, z.shape[-1]))
-    return returned("the loss", loss.value(w, z), (rows,))
+    return checked_result("the loss", loss.value(w, z), (rows,))
 
 
-def _same_columns(name: str, rows: Array, data: Array) -> None:
+def _same_columns(name: str, rows: Floats, data: Floats) -> None:
     if rows.shape[1] != data.shape[1]:
         raise InputError(f"{name} has {rows.shape[1]} columns, but data has {data.shape[1]}")

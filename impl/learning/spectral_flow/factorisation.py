@@ -1,19 +1,25 @@
 """Descent on |AB - Y|^2 / 2 + l2 (|A|^2 + |B|^2) / 2. The setting is reconstructed."""
 
-import math
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from ...checks import (
+    Floats,
+    as_floats,
+    check_not_negative,
+    check_positive,
+    check_whole,
+    finite_array,
+)
 from ...errors import InputError
 from ...progress import track
 from ...saving import FilePath, save_arrays, saved_arrays
 from .optimiser import SpectralDescent
-from .spectra import Floats, product_spectrum
+from .spectra import product_spectrum
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Factorisation:
 
     def hitting_times(self, targets: ArrayLike, share: float = 0.9) -> Floats:
         """Return when each value first reaches `share` of its target, or infinity if never."""
-        goals = np.asarray(targets, float)
+        goals = as_floats("targets", targets)
         if goals.shape != self.spectra.shape[2:] or not (np.diff(goals, append=0) <= 0).all():
             raise InputError(f"give {self.spectra.shape[2]} target values, largest first")
         reached = self.spectra >= share * goals
@@ -87,10 +93,9 @@ def factorise(
     goal = torch.tensor(_matrices(target, rank, l2))
     if method not in ("spectral", "gradient"):
         raise InputError(f"method must be 'spectral' or 'gradient', got {method!r}")
-    if not all(isinstance(count, Integral) and count >= 1 for count in (steps, starts, every)):
-        raise InputError("steps, starts and every must be positive whole numbers")
-    if not (0 < lr < math.inf and 0 <= gamma < math.inf):
-        raise InputError("lr must be positive, and gamma at least 0")
+    check_whole(steps=steps, starts=starts, every=every)
+    check_positive(lr=lr)
+    check_not_negative(gamma=gamma)
     if goal.ndim == 3 and len(goal) != starts:
         raise InputError(f"got {len(goal)} targets for {starts} starts")
     rows, columns = goal.shape[-2:]
@@ -131,18 +136,9 @@ def optimal_loss(target: ArrayLike, rank: int, l2: float = 0.0) -> Floats:
 
 
 def _matrices(target: ArrayLike, rank: int, l2: float) -> Floats:
-    if isinstance(target, torch.Tensor):
-        target = target.detach().cpu().double()
-    try:
-        values = np.ascontiguousarray(target, float)
-    except (TypeError, ValueError):
-        raise InputError("the target must be a rectangular array of numbers") from None
-    if values.ndim not in (2, 3) or not values.size or not np.isfinite(values).all():
-        raise InputError("the target must be a matrix of finite numbers, or a stack of them")
-    if not isinstance(rank, Integral) or not 1 <= rank <= min(values.shape[-2:]):
-        raise InputError(
-            f"rank must be a whole number from 1 to {min(values.shape[-2:])}, got {rank}"
-        )
-    if not 0 <= l2 < math.inf:
-        raise InputError(f"l2 must be finite and at least 0, got {l2}")
+    values = np.ascontiguousarray(finite_array("the target", target, 2, 3))
+    check_whole(rank=rank)
+    check_not_negative(l2=l2)
+    if rank > min(values.shape[-2:]):
+        raise InputError(f"rank must be at most {min(values.shape[-2:])}, got {rank}")
     return values

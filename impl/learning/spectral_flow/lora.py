@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError
 from ...models.types import Generation, LanguageModel
 from ...progress import track
@@ -59,8 +60,8 @@ def tune_lora(
 
     if optimiser not in OPTIMISERS:
         raise InputError(f"optimiser must be one of {', '.join(OPTIMISERS)}, got {optimiser!r}")
-    if min(rank, steps, batch, tokens, every) < 1 or not 0 < lr < float("inf"):
-        raise InputError("rank, steps, batch, tokens, every and lr must be positive")
+    check_whole(rank=rank, steps=steps, batch=batch, tokens=tokens, every=every)
+    check_positive(lr=lr)
     if isinstance(texts, str) or isinstance(held_out, str) or not len(texts):
         raise InputError("texts and held_out are lists of strings, and texts cannot be empty")
     if not all(isinstance(text, str) and text.strip() for text in (*texts, *held_out)):

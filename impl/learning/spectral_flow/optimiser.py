@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from ...checks import check_not_negative, check_positive
 from ...errors import InputError
 
 
@@ -16,8 +17,7 @@ def orthogonalise(gradient: Tensor, beta: float) -> Tensor:
 
     That the paper smooths the polar factor is second-hand; this formula is reconstructed.
     """
-    if not 0 < beta < math.inf:
-        raise InputError(f"beta must be positive and finite, got {beta}")
+    check_positive(beta=beta)
     if gradient.ndim < 2 or not gradient.is_floating_point():
         raise InputError("only real floating-point matrices can be orthogonalised")
     if not gradient.isfinite().all():
@@ -94,11 +94,10 @@ class SpectralDescent(torch.optim.Optimizer):
 
 
 def _check(group: dict[str, Any]) -> None:
-    for name, limit in (("lr", math.inf), ("l2", math.inf), ("momentum", 1)):
-        if not 0 <= group[name] < limit:
-            raise InputError(f"{name} must be at least 0 and below {limit}, got {group[name]}")
-    if not 0 < group["beta"] < math.inf:
-        raise InputError(f"beta must be positive and finite, got {group['beta']}")
+    check_not_negative(lr=group["lr"], l2=group["l2"])
+    if not 0 <= group["momentum"] < 1:
+        raise InputError(f"momentum must be at least 0 and below 1, got {group['momentum']}")
+    check_positive(beta=group["beta"])
     if "weight_decay" in group:
         raise InputError("SpectralDescent has no weight_decay: use l2, which joins the gradient")
     if (reshape := group["reshape"]) not in (None, "flatten", "stack"):

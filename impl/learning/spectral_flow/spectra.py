@@ -2,13 +2,12 @@
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import entr
 from torch import Tensor
 
+from ...checks import Floats, as_floats
 from ...errors import InputError
-
-Floats = NDArray[np.float64]
 
 
 def product_spectrum(left: Tensor, right: Tensor) -> Floats:
@@ -33,7 +32,7 @@ def effective_rank(spectra: ArrayLike) -> Floats:
 
     It is 1 for equal values and 1/r for a single one. A zero product has none, and gives NaN.
     """
-    values = np.asarray(spectra, float)
+    values = as_floats("spectra", spectra)
     if not values.ndim or not values.shape[-1] or not (np.isfinite(values) & (values >= 0)).all():
         raise InputError("a spectrum is one or more finite values, none of them negative")
     with np.errstate(invalid="ignore"):

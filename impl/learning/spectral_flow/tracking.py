@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...checks import Floats, check_whole
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
-from .spectra import Floats, effective_rank, product_spectrum
+from .spectra import effective_rank, product_spectrum
 
 
 def lora_spectra(model: torch.nn.Module, adapter: str | None = None) -> dict[str, Floats]:
@@ -89,8 +90,7 @@ class SpectrumTracker:
         self, optimiser: torch.optim.Optimizer, every: int = 1
     ) -> Iterator[SpectrumHistory]:
         """Inside the block, record after each `every` steps of `optimiser`."""
-        if every < 1:
-            raise InputError(f"every must be at least 1, got {every}")
+        check_whole(every=every)
 
         def after_step(*_: object) -> None:
             self._steps += 1

@@ -1,6 +1,5 @@
-"""Refusals of bad input."""
+"""Checks on token ids."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,6 @@ import torch
 from torch import Tensor
 
 from ...errors import InputError
-
-
-def check_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, Integral) or count < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, not {count!r}")
 
 
 def check_tokens(tokens: Tensor, vocabulary: int) -> None:

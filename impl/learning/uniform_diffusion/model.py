@@ -8,9 +8,9 @@ from typing import Literal, Self, get_args
 import torch
 from torch import Tensor, nn
 
+from ...checks import check_whole
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
-from .checks import check_counts
 from .kernels import absorbing_likelihood, one_hot, survival, to_denoiser, to_loo
 from .network import Transformer
 from .text import Alphabet
@@ -36,7 +36,7 @@ class Diffusion:
     alphabet: Alphabet | None = None
 
     def __post_init__(self) -> None:
-        check_counts(vocabulary=self.vocabulary)
+        check_whole(vocabulary=self.vocabulary)
         if not isinstance(self.network, nn.Module):
             raise InputError("the network must be a torch.nn.Module")
         if self.output not in get_args(Output):

@@ -1,29 +1,14 @@
 """A default network. Reconstructed: rotary positions, with time added to the embeddings."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ...checks import check_whole
 from ...errors import InputError
-from .checks import check_counts
+from ...seeding import seeded
 
 _TIME_FEATURES = 8
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed initialisation and dropout, and give the caller's random state back afterwards."""
-    gpus = [device.index] if device is not None and device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
-        for generator in (
-            torch.default_generator,
-            *(torch.cuda.default_generators[i] for i in gpus),
-        ):
-            generator.manual_seed(seed)
-        yield
 
 
 class _Block(nn.Module):
@@ -55,7 +40,7 @@ class Transformer(nn.Module):
     ) -> None:
         super().__init__()
         self.sizes = {"vocabulary": vocabulary, "width": width, "layers": layers, "heads": heads}
-        check_counts(**self.sizes)
+        check_whole(**self.sizes)
         if width % (2 * heads):
             raise InputError("width must be a multiple of twice the number of heads")
         with seeded(seed):

@@ -7,10 +7,11 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
+from ...checks import check_whole
 from ...errors import InputError
 from ...progress import track
 from . import kernels
-from .checks import check_counts, token_rows
+from .checks import token_rows
 from .model import Diffusion
 
 Selection = Literal["margin", "random"]
@@ -29,7 +30,7 @@ class Corrector:
     selection: Selection = "margin"
 
     def __post_init__(self) -> None:
-        check_counts(steps=self.steps, positions=self.positions)
+        check_whole(steps=self.steps, positions=self.positions)
         if self.selection not in get_args(Selection):
             raise InputError(f"selection is margin or random, not {self.selection!r}")
 
@@ -90,7 +91,7 @@ def sample(
     Positions are drawn independently within a step, an error that more steps shrink. Without
     `resample`, an absorbing model keeps its first absorbers.
     """
-    check_counts(steps=steps, length=length, count=count)
+    check_whole(steps=steps, length=length, count=count)
     if corrector:
         corrector.check(model, length)
     generator, size = torch.Generator().manual_seed(seed), model.vocabulary

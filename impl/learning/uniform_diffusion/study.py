@@ -11,10 +11,11 @@ from ...digests import derive_seed, digest
 from ...errors import InputError
 from ...models.artefacts import Arrays, artefact
 from ...models.cache import Cache
+from ...seeding import seeded
 from ...threads import one_thread
 from .checks import token_rows
 from .model import Diffusion, Output
-from .network import Transformer, seeded
+from .network import Transformer
 from .sampling import Corrector, sample
 from .training import Loss, Training, negative_elbo, train
 

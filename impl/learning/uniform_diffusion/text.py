@@ -8,8 +8,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from ...checks import check_whole
 from ...errors import InputError
-from .checks import check_counts, token_rows
+from .checks import token_rows
 
 _UNKNOWN = "\ufffd"
 
@@ -35,7 +36,7 @@ class Alphabet:
     def of(cls, texts: Sequence[str], limit: int | None = None) -> Self:
         """Keep every character of these texts, or the `limit` commonest."""
         if limit is not None:
-            check_counts(limit=limit)
+            check_whole(limit=limit)
         return cls("".join(sorted(dict(Counter(_joined(texts)).most_common(limit)))))
 
     def __len__(self) -> int:
@@ -43,7 +44,7 @@ class Alphabet:
 
     def windows(self, texts: Sequence[str], length: int) -> Tensor:
         """Join the texts with line breaks and cut rows of `length`, leaving out the remainder."""
-        check_counts(length=length)
+        check_whole(length=length)
         text = _joined(texts)
         if len(text) < length:
             raise InputError(f"{len(text)} characters do not fill a window of {length}")

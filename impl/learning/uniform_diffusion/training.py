@@ -1,18 +1,18 @@
 """Losses, training and the held-out bound. Batches and noise depend on the seed alone."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError
 from ...progress import track
-from .checks import check_counts, token_rows
+from ...seeding import seeded
+from .checks import token_rows
 from .kernels import DECAY, elbo_rate, survival
 from .model import Diffusion
-from .network import seeded
 
 Loss = Literal["cross_entropy", "elbo"]
 # The conversions are singular at t = 0.
@@ -29,9 +29,8 @@ class Training:
     loss: Loss = "cross_entropy"
 
     def __post_init__(self) -> None:
-        check_counts(steps=self.steps, batch=self.batch)
-        if not 0 < self.lr < math.inf:
-            raise InputError(f"lr must be positive and finite, not {self.lr}")
+        check_whole(steps=self.steps, batch=self.batch)
+        check_positive(lr=self.lr)
         if self.loss not in get_args(Loss):
             raise InputError(f"loss is one of {', '.join(get_args(Loss))}, not {self.loss!r}")
 
@@ -107,7 +106,7 @@ def negative_elbo(
 
     The prior's term, which is at most 0.001 log K whatever the network, is left out.
     """
-    check_counts(draws=draws, batch=batch)
+    check_whole(draws=draws, batch=batch)
     rows = token_rows(data, model.vocabulary).repeat(draws, 1)
     generator = torch.Generator().manual_seed(seed)
     parts = list(zip(rows.split(batch), _strata(len(rows), generator).split(batch), strict=True))

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...checks import Floats, check_whole
 from ...digests import draw_seeds
 from ...errors import InputError, PromptTooLongError, UnavailableError
 from ...models.replies import read_reply
 from ...models.types import Prompt, check_prompts
 from ...progress import track
-from .laws import Sampling, Tokens, check_count
+from .laws import Sampling, Tokens
 from .rounds import speculate
 from .trees import METHODS, DraftTree, Shape, balanced, check_plan, grow
 from .verification import expected_length
@@ -74,7 +74,7 @@ class SpeculativeDecoder:
         seed: int = 0,
     ) -> list[SpeculativeReply]:
         """Reply to each prompt in turn. Repeat a prompt to draw independent samples of it."""
-        check_count("max_new_tokens", max_new_tokens)
+        check_whole(max_new_tokens=max_new_tokens)
         replies = []
         for prompt, drawn in track(self._encode(prompts, max_new_tokens, seed), "speculating"):
             prefix = so_far = tuple(prompt.ids.tolist())
@@ -105,12 +105,12 @@ class SpeculativeDecoder:
 
     def acceptance_lengths(
         self, prompts: Sequence[Prompt], *, trees: int = 1, seed: int = 0
-    ) -> dict[str, NDArray[np.float64]]:
+    ) -> dict[str, Floats]:
         """For each method, the first round's expected tokens given its tree: (prompts, trees).
 
         UniVer and Greedy verify the same trees. End tokens count like any other.
         """
-        check_count("trees", trees)
+        check_whole(trees=trees)
         encoded = self._encode(prompts, _depth(self.shape) + 1, seed)
         longest = max(len(prompt.ids) for prompt, _ in encoded)
         step = max(1, min(_TOKENS_AT_ONCE // longest, _TREES_AT_ONCE // trees))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ...checks import Floats, as_floats, check_not_negative, check_whole
 from ...errors import InputError
 
-Law = NDArray[np.float64]
+Law = Floats
 Tokens = tuple[int, ...]
 Laws = Callable[[Sequence[Tokens]], Sequence[Law]]
 """A model: the law of the next token after each sequence."""
@@ -25,12 +26,11 @@ class Sampling:
     top_p: float = 1.0
 
     def __post_init__(self) -> None:
-        if not 0 <= self.temperature < np.inf:
-            raise InputError(f"temperature must be finite and at least 0, got {self.temperature}")
+        check_not_negative(temperature=self.temperature)
         if not 0 < self.top_p <= 1:
             raise InputError(f"top_p must be in (0, 1], got {self.top_p}")
         if self.top_k is not None:
-            check_count("top_k", self.top_k)
+            check_whole(top_k=self.top_k)
 
     def law(self, logits: NDArray[np.floating]) -> Law:
         best = logits.max()
@@ -51,14 +51,9 @@ class Sampling:
         return weights
 
 
-def check_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
-
-
 def laws_after(model: Laws, sequences: Sequence[Tokens]) -> list[Law]:
     """Ask a model once, and check its answer."""
-    laws = [np.asarray(law, np.float64) for law in model(sequences)] if sequences else []
+    laws = [as_floats("a law", law) for law in model(sequences)] if sequences else []
     if len(laws) != len(sequences):
         raise InputError(f"the model gave {len(laws)} laws for {len(sequences)} sequences")
     for index, law in enumerate(laws):

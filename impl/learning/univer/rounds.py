@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from .laws import Chance, Laws, Tokens, check_count
+from ...checks import check_whole
+from .laws import Chance, Laws, Tokens
 from .trees import Shape, check_plan, draft_tree, pruned
 from .verification import verify
 
@@ -19,7 +20,7 @@ def speculate(
     method: str = "univer",
 ) -> Iterator[Tokens]:
     """Yield each round's tokens. A round calls `target` once, and an end token is the last."""
-    check_count("max_new_tokens", max_new_tokens)
+    check_whole(max_new_tokens=max_new_tokens)
     check_plan(shape, method)
     so_far, left = tuple(prefix), max_new_tokens
     while left:

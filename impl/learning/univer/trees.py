@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ...checks import check_whole
 from ...errors import InputError
-from .laws import Chance, Law, Laws, Tokens, check_count, draw, laws_after, without
+from .laws import Chance, Law, Laws, Tokens, draw, laws_after, without
 
 METHODS = ("univer", "greedy", "rrsw")
 MOST_NODES, MOST_DEPTH = 1024, 64
@@ -35,8 +36,8 @@ class DraftTree:
 
 def balanced(width: int, depth: int) -> Shape:
     """Every node has `width` children, down to `depth`. Width 1 is a chain."""
-    check_count("width", width)
-    check_count("depth", depth, least=0)
+    check_whole(width=width)
+    check_whole(0, depth=depth)
     shape: Shape = ()
     for _ in range(depth):
         shape = (shape,) * width
