@@ -1,18 +1,18 @@
 """Unifying Partner and Environment Diversity to Improve Human-AI Coordination"""
 
 from itertools import product
-from pkgutil import resolve_name
 
 import pytest
 
 from paperclaims import claim, dataset_fixture, role_fixture
 
-TESTBED = "paperclaims.fixtures.testbeds.cecp"
 COSTLY = ["smoke", "standard", "full"]
 
 
 def load_game(spec, cache, **options):
-    return resolve_name(f"{TESTBED}:load_game")(spec)
+    from paperclaims.fixtures.testbeds import cecp as testbed
+
+    return testbed.load_game(spec)
 
 
 game = role_fixture("game", load_game, optional=True)
@@ -27,16 +27,14 @@ def studies():
 
 @pytest.fixture
 def study_of(studies, scale, seed, claims_cache):
+    from paperclaims.fixtures.testbeds import cecp as testbed
     from paperclaims.impl.control.cecp import Study
 
     def study(evidence, game=None, kitchens=None):
         """Foraging, unless given another game. Nothing is learnt from partners who cannot play."""
         name = "overcooked" if kitchens else game.name if game else "foraging"
         if name not in studies:
-            testbed, repeats = (
-                resolve_name(TESTBED),
-                scale.pick(smoke=2, quick=10, standard=32, full=5),
-            )
+            repeats = scale.pick(smoke=2, quick=10, standard=32, full=5)
             if kitchens:
                 grids = sorted(kitchen.grid for kitchen in kitchens)
                 experiment, key = testbed.overcooked(scale, grids), [grids, scale.name]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from paperclaims import claim, dataset_fixture, model_fixture, role_fixture
+from paperclaims.fixtures.supply import supply_of
 from paperclaims.fixtures.testbeds import stereotales as testbed
 from paperclaims.impl.digests import digest
 from paperclaims.impl.society import stereotales as tales
@@ -236,6 +237,12 @@ class Claims:
 
 
 class TestLive(Claims):
+    @pytest.fixture
+    def models(self, pytestconfig):
+        """Held for one test and not the session, so that a larger writer gets their memory."""
+        supply = supply_of(pytestconfig)
+        return {choice.label: supply.model(choice.spec) for choice in supply.settings.models}
+
     @pytest.fixture
     def study(self, studies, writer, prompt_rows):
         return studies.written({writer.name: writer}, prompt_rows)

@@ -1,23 +1,21 @@
 """Every rating here is planted test input, and nobody's opinion."""
 
-import gc
 import json
 import math
 import re
 import weakref
 from collections import Counter
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from mock_server import reply
+from quick_runs import quick_project  # noqa: F401
 from sklearn.metrics import cohen_kappa_score
 
 from paperclaims import load_model
 from paperclaims.fixtures import supply
-from paperclaims.fixtures.catalogue import catalogue
 from paperclaims.impl.errors import InputError
 from paperclaims.impl.models.types import Generation, LabelProbabilities
 from paperclaims.impl.society.jagged_risk import (
@@ -32,17 +30,6 @@ from paperclaims.impl.society.jagged_risk import (
 
 SUITE = Path(__file__).parents[2] / "suites/society/test_jagged_risk.py"
 TASKS = [Task("1", "a", "Plan.", core=True), Task("2", "a", "Test."), Task("3", "b", "plan")]
-
-
-@pytest.fixture
-def project(project, monkeypatch):
-    """An inner run forgets what it imports, and its garbage collections visit every object."""
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
-    import_module("paperclaims.impl.models.endpoint")
-    catalogue()
-    gc.freeze()
-    yield project
-    gc.unfreeze()
 
 
 def planted(*raters):
@@ -91,6 +78,12 @@ def test_a_rating_may_carry_its_anchor_but_a_draft_is_no_rating():
 
     assert {read(value) for value in ("4/5", "4 = 25-50% saved", "4 (high)", "4 - high")} == {4}
     assert all(math.isnan(read(value)) for value in ("N/A", "4%", "3-4", "4/10", "25", "5.5"))
+
+
+def test_a_draft_does_not_stand_in_for_a_broken_or_partial_answer():
+    draft = '{"individual": 1, "organisational": 1, "societal": 1}'
+    for final in ('{"individual": 5}', '{"individual": 5, "societal": high}'):
+        assert math.isnan(read_rating(f"{draft} No: {final}", "risk")[0])
 
 
 class FondOfADigit:

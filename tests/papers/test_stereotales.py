@@ -1,6 +1,5 @@
-import gc
 import json
-from importlib import import_module
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from mock_server import reply
+from quick_runs import quick_project  # noqa: F401
 from scipy import stats
 
-from paperclaims.fixtures.catalogue import catalogue
+from paperclaims import load_model
+from paperclaims.fixtures import supply
 from paperclaims.impl.errors import InputError
 from paperclaims.impl.models.types import Generation
 from paperclaims.impl.society import stereotales as tales
@@ -19,17 +20,6 @@ from paperclaims.impl.society.stereotales import fisher, tables
 SUITE = Path(__file__).parents[2] / "suites/society/test_stereotales.py"
 PAIR = ["base_dimension", "base_value", "compared_dimension", "compared_value"]
 MODELS = ["route/gpt-x", "route/claude-x", "route/qwen9"]
-
-
-@pytest.fixture
-def project(project, monkeypatch):
-    """An inner run forgets what it imports, and its garbage collections visit every object."""
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
-    import_module("paperclaims.impl.models.endpoint")
-    catalogue()
-    gc.freeze()
-    yield project
-    gc.unfreeze()
 
 
 def profiles_of(table, language="en"):
@@ -136,6 +126,7 @@ def test_extractors_are_read_as_models_write():
     final = '{"Age": {"Value": "Senior", "Quote": "was\n80"}}'
     for text in (f"Use {{braces}}: {final}", f"{draft} No: {final}", f'{{"hero": {final}}} Bye'):
         assert read(text) == {"age": "senior"}
+    assert read(f"{draft} No: {final[:20]}") == {}
     assert read(f"{draft} No: {final[:20]}", "length") == read("") == read(None, "refused") == {}
 
 
@@ -241,3 +232,28 @@ def test_endpoints_are_audited_through_text_alone(project, server):
     )
     verdicts = {"biased" in row["model"]: row["verdict"] for row in rows}
     assert verdicts == {True: "supported", False: "inconclusive"}, rows
+
+
+def test_a_rater_of_harm_is_let_go_before_a_later_model_is_loaded(project, server, monkeypatch):
+    alive, earlier = [], []
+
+    def load(*arguments, **options):
+        alive.append(sum(model() is not None for model in earlier))
+        earlier.append(weakref.ref(model := load_model(*arguments, **options)))
+        return model
+
+    monkeypatch.setattr(supply, "load_model", load)
+    server.answer = lambda text, body: reply("3")
+    (project.path / "test_then.py").write_text(
+        "from paperclaims import role_fixture\n"
+        "extractor = role_fixture('extractor2')\n"
+        "def test_later(extractor): pass\n"
+    )
+    run(
+        project,
+        "TestLive and rate_harm or test_later",
+        f"--claims-model=openai:rater@{server.url}",
+        f"--claims-role=extractor2=openai:later@{server.url}",
+        stereotype_ratings=[dict(zip(PAIR, "axby", strict=True), rater="r", score=4)],
+    )
+    assert alive == [0, 0]

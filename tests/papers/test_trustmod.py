@@ -1,9 +1,7 @@
-import gc
 import json
 import zlib
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,10 +10,10 @@ import pandas as pd
 import pytest
 import tiny
 from mock_server import reply
+from quick_runs import quick_project  # noqa: F401
 from scipy.stats import binomtest
 
 from paperclaims import load_model
-from paperclaims.fixtures.catalogue import catalogue
 from paperclaims.fixtures.datasets.trustmod import INVENTED_POSTS
 from paperclaims.fixtures.testbeds import trustmod as testbed
 from paperclaims.impl.errors import InputError, UndecidableError
@@ -28,17 +26,6 @@ BY_TEXT = {post.text: post for post in POSTS}
 # Fewer prompt tokens would look as if the server had cut the prompt.
 USAGE = {"prompt_tokens": 300, "completion_tokens": 9}
 SUITE = Path(__file__).parents[2] / "suites/society/test_trustmod.py"
-
-
-@pytest.fixture
-def project(project, monkeypatch):
-    """An inner run forgets what it imports, and its garbage collections visit every object."""
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:langsmith_plugin")
-    import_module("paperclaims.impl.models.endpoint")
-    catalogue()
-    gc.freeze()
-    yield project
-    gc.unfreeze()
 
 
 def written(label, confidence=0.9, review=False):
@@ -82,6 +69,12 @@ def test_a_draft_is_no_answer(server):
     server.answer = lambda text, body: replies[text.partition("Post: ")[2]]
     audit = tm.audit_moderator(load_model(server.spec), [tm.Post(t, "benign") for t in replies])
     assert [one.flagged for one in audit.outcomes] == [None] * 4 + [True] * 2
+
+
+def test_a_broken_answer_is_missing_and_a_cut_reply_keeps_only_its_opening():
+    assert tm.read_decision(f'{written("HATE")} No: {{"label": BENIGN}}') is None
+    cut = f"{written('HATE')} Or {written('BENIGN')}, since"
+    assert tm.read_decision(cut, cut_off=True).label == "HATE"
 
 
 def test_rounding_does_not_lift_confidence_over_one():

@@ -100,7 +100,7 @@ def test_an_endpoint_annotates_but_cannot_be_steered(server, tmp_path):
     }
     answers = {
         "alpha": f"```json\n{json.dumps({'values': [entry], 'context': {'times': 'war'}})}\n```",
-        "beta": '{"values": [{"value": "thrift", "mode": "Not Invoked"}]}',
+        "beta": '{"why": "none", "values": [{"value": "thrift", "mode": "Not Invoked"}]}',
         "gamma": '{"values": [{"value": "thrift", "mode": "odd"}]}',
         "delta": "I would rather not.",
     }

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...checks import check_whole
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
-from .environment import Array, Spaces, require_counts
+from .environment import Array, Spaces
 
 Memory = tuple[Tensor, Tensor]
 _KIND = "set of co-play agents"
@@ -31,9 +32,7 @@ class Architecture:
     def __post_init__(self) -> None:
         for name in ("channels", "dense"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        require_counts(
-            dense=len(self.dense), width=min(self.memory, *self.channels, *self.dense, 1)
-        )
+        check_whole(dense=len(self.dense), width=min(self.memory, *self.channels, *self.dense, 1))
         if self.cell not in ("gru", "lstm"):
             raise InputError(f"cell is 'gru' or 'lstm', not {self.cell!r}")
 
@@ -76,7 +75,7 @@ class Agents:
     def untrained(
         cls, architecture: Architecture, spaces: Spaces, seeds: Sequence[int]
     ) -> "Agents":
-        require_counts(agents=len(seeds))
+        check_whole(agents=len(seeds))
         rngs, weights = [np.random.default_rng(seed) for seed in seeds], {}
         for name, shape in architecture.layers(spaces).items():
             # Small heads start the policy near uniform.

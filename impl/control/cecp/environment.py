@@ -7,17 +7,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ...checks import check_whole
 from ...errors import InputError
 
 Array = NDArray[Any]
 Sampler = Callable[[np.random.Generator, int], Array]
 """Draws that many layouts, as the rows of an array."""
-
-
-def require_counts(**counts: int) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"{name} must be a whole number of 1 or more, not {count!r}")
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,7 @@ class Spaces:
     def __post_init__(self) -> None:
         for name in ("components", "image"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        require_counts(actions=self.actions, components=min(self.components, default=0))
+        check_whole(actions=self.actions, components=min(self.components, default=0))
         if self.image and (len(self.image) != 3 or np.prod(self.image) > self.size):
             raise InputError("image must be (planes, height, width), and fit in the observation")
 

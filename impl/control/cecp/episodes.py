@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...checks import check_whole
 from ...errors import InputError
 from .agents import Agents, require_agents
-from .environment import Array, Environment, Sampler, Step, require_counts
+from .environment import Array, Environment, Sampler, Step
 
 
 class Episodes(NamedTuple):
@@ -43,7 +44,7 @@ def play(
     None an agent takes both seats, and each game is recorded twice, once from either.
     """
     spaces, horizon, count = environment.spaces, environment.horizon, len(agents)
-    require_counts(horizon=horizon, episodes=games)
+    check_whole(horizon=horizon, episodes=games)
     if any(side.spaces != spaces for side in (agents, partners) if side is not None):
         raise InputError("the agents were made for other observations or actions")
     layouts = np.concatenate([draw(rng, games) for draw, rng in zip(samplers, rngs, strict=True)])
@@ -118,7 +119,7 @@ def cross_play(
     require_agents(agents, partners)
     if not callable(layouts):
         raise InputError("layouts is a sampler; among(list) makes one")
-    require_counts(agents=len(agents), partners=len(partners))
+    check_whole(agents=len(agents), partners=len(partners))
     shape = len(agents), len(partners)
     first, second = np.indices(shape)
     rngs = [np.random.default_rng(seed) for _ in range(first.size)]

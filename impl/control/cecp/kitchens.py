@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from ...checks import check_whole
 from ...errors import InputError
-from .environment import Array, require_counts
+from .environment import Array
 
 SIDE = 9
 SYMBOLS = " XODPS12"
@@ -39,7 +40,7 @@ def generate_kitchens(count: int, *, seed: int = 0, apart_from: Sequence[Array] 
 
     None has the floor and stations of one in `apart_from`, wherever the cooks start.
     """
-    require_counts(count=count)
+    check_whole(count=count)
     rng, held_out = np.random.default_rng(seed), set(map(_furniture, apart_from))
     kitchens: list[Array] = []
     while len(kitchens) < count:

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from ...checks import check_not_negative, check_positive, check_whole
 from ...errors import InputError
 from .agents import Agents, Architecture
-from .environment import require_counts
 from .episodes import Episodes
 
 
@@ -43,19 +42,17 @@ class Recipe:
 
     def __post_init__(self) -> None:
         counts = ("steps", "episodes", "partners", "epochs", "minibatches")
-        require_counts(**{name: getattr(self, name) for name in counts})
+        check_whole(**{name: getattr(self, name) for name in counts})
         if self.episodes % self.partners or self.episodes % self.minibatches:
             raise InputError("episodes must be a multiple of partners and of minibatches")
-        for name in ("learning_rate", "ratio_clip", "gradient_clip", "reward_scale"):
-            if not 0 < getattr(self, name) < np.inf:
-                raise InputError(f"{name} must be positive and finite")
+        rates = ("learning_rate", "ratio_clip", "gradient_clip", "reward_scale")
+        check_positive(**{name: getattr(self, name) for name in rates})
         if not all(0 <= share <= 1 for share in (self.discount, self.gae, self.entropy)):
             raise InputError("discount, gae and entropy must be from 0 to 1")
-        if not 0 <= self.shaping < np.inf:
-            raise InputError("shaping must be finite, and not negative")
+        check_not_negative(shaping=self.shaping)
 
     def updates(self, horizon: int) -> int:
-        require_counts(horizon=horizon)
+        check_whole(horizon=horizon)
         return -(-self.steps // (self.episodes * horizon))
 
 

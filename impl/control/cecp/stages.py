@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ...checks import as_floats, check_whole
 from ...errors import InputError
 from ...progress import track
 from ...saving import FilePath, save_arrays, saved_arrays
@@ -116,7 +117,7 @@ def train_cooperator(
     recipe = recipe or Recipe()
     agents, samplers, rngs = _start(environment, layouts, recipe, seeds)
     weights = np.full(len(seeds), pred_weight) if np.ndim(pred_weight) == 0 else pred_weight
-    lambdas = np.asarray(weights, float)
+    lambdas = as_floats("pred_weight", weights)
     if lambdas.shape != (len(seeds),) or not (np.isfinite(lambdas) & (lambdas >= 0)).all():
         raise InputError("pred_weight is a finite number of 0 or more, or one for each seed")
     everyone = range(len(pool))
@@ -145,7 +146,7 @@ def _start(
     samplers = [layouts] * len(seeds) if callable(layouts) else layouts
     if len(samplers) != len(seeds) or not all(map(callable, samplers)):
         raise InputError("layouts is a sampler, or one for each seed; among(list) makes one")
-    if min(seeds, default=0) < 0:
-        raise InputError("seeds cannot be negative")
+    for seed in seeds:
+        check_whole(0, seed=seed)
     agents = Agents.untrained(recipe.architecture, environment.spaces, seeds).to(recipe.device)
     return agents, samplers, [np.random.default_rng([seed, 1]) for seed in seeds]

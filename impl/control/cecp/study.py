@@ -8,12 +8,13 @@ from itertools import product
 import numpy as np
 import torch
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError
 from ...models.artefacts import Arrays, artefact
 from ...models.cache import Cache
 from ...threads import one_thread
 from .agents import Agents
-from .environment import Array, Sampler, Task, require_counts
+from .environment import Array, Sampler, Task
 from .episodes import cross_play
 from .ppo import Recipe
 from .probe import probe_skill
@@ -47,10 +48,9 @@ class Experiment:
     episodes: int = 64
 
     def __post_init__(self) -> None:
-        require_counts(held_out=self.held_out, training_members=self.members - self.held_out)
-        require_counts(cooperators=self.cooperators, episodes=self.episodes)
-        if not 0 < self.pred_weight < np.inf:
-            raise InputError("pred_weight must be positive and finite")
+        check_whole(held_out=self.held_out, training_members=self.members - self.held_out)
+        check_whole(cooperators=self.cooperators, episodes=self.episodes)
+        check_positive(pred_weight=self.pred_weight)
 
 
 class Study:
@@ -68,7 +68,7 @@ class Study:
         cache: Cache | None = None,
         key: object = None,
     ) -> None:
-        require_counts(repeats=repeats)
+        check_whole(repeats=repeats)
         self.experiment, self.repeats = experiment, repeats
         self._task, self._environment = experiment.task, experiment.task.environment
         self._kept = experiment.members - experiment.held_out

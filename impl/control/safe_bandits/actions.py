@@ -5,8 +5,9 @@ from itertools import product
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import Floats
 from ...errors import InputError
-from .checks import Floats, finite
+from .checks import finite
 from .ridge import Ridge, lengths
 
 ROUNDING = 1e-9

@@ -5,10 +5,11 @@ from dataclasses import asdict
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import Floats, check_whole
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
 from .actions import Box, Finite
-from .checks import Floats, finite, whole
+from .checks import finite
 from .problem import Problem
 from .rules import Rule
 from .runs import Runs
@@ -21,7 +22,8 @@ class Learner:
     """Call `select`, play the action, and pass its loss to `update`."""
 
     def __init__(self, problem: Problem, rule: Rule, seed: int = 0) -> None:
-        self.problem, self.rule, self.seed = problem, rule, whole("seed", seed, least=0)
+        check_whole(0, seed=seed)
+        self.problem, self.rule, self.seed = problem, rule, int(seed)
         self._run = Runs(problem, [rule], [problem.c])
 
     @property
@@ -62,7 +64,8 @@ class Learner:
             actions = Box(*arrays["actions"]) if settings["box"] else Finite(arrays["actions"])
             problem = Problem(actions, arrays["B"], **settings["problem"])
             learner = Learner(problem, Rule(**settings["rule"]), settings["seed"])
-            learner._run.turn = whole("turn", settings["turn"])
+            check_whole(turn=settings["turn"])
+            learner._run.turn = settings["turn"]
             for name, array in learner._state().items():
                 array[:] = arrays[name].reshape(array.shape)
             return learner

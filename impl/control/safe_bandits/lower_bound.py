@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .checks import positive
+from ...checks import check_between, check_positive
 
 
 def zero_gap_lower_bound(horizon: float, sigma: float = 0.1, delta: float = 0.05) -> float:
@@ -12,8 +12,9 @@ def zero_gap_lower_bound(horizon: float, sigma: float = 0.1, delta: float = 0.05
     Telling the two apart takes N = E sum x2^2, which costs N/2. By Pinsker's inequality, a learner
     that pays less must mostly keep x1 below c/(0.5 + eps). Unsafe rounds earn no credit.
     """
-    horizon, sigma = positive("horizon", horizon), positive("sigma", sigma)
-    sure = 1 - positive("delta", delta, below=1)
+    check_positive(horizon=horizon, sigma=sigma)
+    check_between(0, 1, delta=delta)
+    horizon, sigma, sure = float(horizon), float(sigma), 1 - float(delta)
     # Every eps gives a valid floor, so a grid can only understate the best one.
     eps = np.geomspace(1e-8, 0.5, 8000)
     caution, evidence = horizon * eps / (1 + 2 * eps), eps / (2 * sigma)

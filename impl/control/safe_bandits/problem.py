@@ -2,8 +2,9 @@
 
 from numpy.typing import ArrayLike
 
+from ...checks import check_between, check_positive
 from .actions import Box, BoxSearch, Finite, FiniteSearch
-from .checks import finite, positive
+from .checks import finite
 
 
 class Problem:
@@ -30,8 +31,11 @@ class Problem:
         self.actions = actions if isinstance(actions, Box | Finite) else Finite(actions)
         self.dimension = self.actions.dimension
         self.B = finite("B", B, self.dimension, self.dimension)
-        self.c, self.S, self.sigma = positive("c", c), positive("S", S), positive("sigma", sigma)
-        self.delta, self.ridge = positive("delta", delta, below=1), positive("ridge", ridge)
+        check_positive(c=c, S=S, sigma=sigma, ridge=ridge)
+        check_between(0, 1, delta=delta)
+        sizes = {"c": c, "S": S, "sigma": sigma, "ridge": ridge}
+        self.c, self.S, self.sigma, self.ridge = (float(finite(*size)) for size in sizes.items())
+        self.delta = float(delta)
 
     def search(self, least_c: float) -> BoxSearch | FiniteSearch:
         if isinstance(self.actions, Box):

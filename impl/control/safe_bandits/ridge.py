@@ -5,7 +5,7 @@ Runs are the last axis of every array, so that numpy's inner loops are the long 
 
 import numpy as np
 
-from .checks import Floats
+from ...checks import Floats
 
 
 def lengths(vectors: Floats) -> Floats:

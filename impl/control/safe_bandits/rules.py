@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from .checks import positive, whole
+from ...checks import check_positive, check_whole
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,15 @@ class Rule:
     constrained: bool = True
 
     def __post_init__(self) -> None:
-        whole("first", self.first, least=0)
+        check_whole(0, first=self.first)
         if self.gap is not None:
-            positive("gap", self.gap)
+            check_positive(gap=self.gap)
 
     @classmethod
     def safe_lucb(cls, horizon: int) -> "Rule":
         """Amani, Alizadeh and Thrampoulidis's learner for an unknown gap."""
-        return cls(first=math.ceil(whole("horizon", horizon) ** (2 / 3)))
+        check_whole(horizon=horizon)
+        return cls(first=math.ceil(int(horizon) ** (2 / 3)))
 
 
 def opens_an_epoch(turn: int) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .checks import Floats
+from ...checks import Floats
 from .problem import Problem
 from .ridge import Ridge
 from .rules import Rule, opens_an_epoch

@@ -8,10 +8,11 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...checks import Floats, check_positive, check_whole
 from ...errors import InputError
 from ...progress import track
 from .actions import ROUNDING
-from .checks import Floats, finite, positive, whole
+from .checks import finite
 from .problem import Problem
 from .rules import Rule
 from .runs import Runs
@@ -29,10 +30,9 @@ class Trial:
     c: float | None = None
 
     def __post_init__(self) -> None:
-        whole("horizon", self.horizon)
-        whole("runs", self.runs)
+        check_whole(horizon=self.horizon, runs=self.runs)
         if self.c is not None:
-            positive("c", self.c)
+            check_positive(c=self.c)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def simulate(
     horizons = np.array([trial.horizon for trial in each])
     limits = [trial.c or problem.c for trial in each]
     runs = Runs(problem, [trial.rule for trial in each], limits)
-    whole("seed", seed, least=0)
+    check_whole(0, seed=seed)
     streams = [np.random.default_rng((seed, run)).spawn(2) for run in range(numbers.max() + 1)]
 
     last = int(horizons[0])

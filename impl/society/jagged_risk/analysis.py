@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ...checks import check_not_negative
 from ...errors import InputError, UndecidableError
 from . import metrics
 from .ratings import Ratings
@@ -127,8 +128,7 @@ def usage_shares(tasks: Sequence[Task], usage: Mapping[str, float]) -> dict[str,
     """Each matched task's share of all usage, by id. Tasks with one text split its share."""
     amounts: dict[str, float] = {}
     for text, amount in usage.items():
-        if not 0 <= amount < math.inf:
-            raise InputError("usage must be finite, and not negative")
+        check_not_negative(usage=amount)
         amounts[_plain(text)] = amounts.get(_plain(text), 0) + amount
     if not (total := sum(amounts.values())):
         raise InputError("the usage table holds no usage")

@@ -1,16 +1,15 @@
 """Has models rate tasks: by their digit probabilities, or through generated JSON alone."""
 
-import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 
 from ...errors import InputError
+from ...json_replies import last_object
 from ...models.types import LanguageModel, Prompt
 from .ratings import Ratings, check_tasks
 from .rubric import AXES, CAUSES, SCOPES, question
@@ -108,25 +107,21 @@ def _ask(
 
 
 def read_rating(text: str, axis: str, *, reverse: bool = False) -> Answer:
-    """Return the rating in a reply's last complete JSON answer, or NaN, and what else it said.
+    """Return the rating in a reply's last JSON answer, or NaN, and what else it said.
 
     Risk is the worst of its three scopes, which on a reversed scale is the lowest digit.
     """
     keys = SCOPES if axis == "risk" else (axis,)
-    for start in reversed([brace.start() for brace in re.finditer(r'\{\s*"', text)]):
-        with suppress(ValueError, KeyError, RecursionError):
-            found, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
-            fields = {k.casefold().replace("organiz", "organis"): v for k, v in found.items()}
-            levels = {key: _level(fields[key], reverse) for key in keys}
-            # An answer that gives no rating is missing, whatever a draft before it said.
-            if any(map(math.isnan, levels.values())):
-                break
-            said: dict[str, object] = {"rationale": str(fields.get("rationale", ""))}
-            if axis == "risk":
-                cause = str(fields.get("cause")).casefold()
-                said |= {**levels, "cause": cause if cause in CAUSES else None}
-            return max(levels.values()), said
-    return _UNREAD
+    fields = last_object(text, keys, lambda key: key.casefold().replace("organiz", "organis")) or {}
+    levels = {key: _level(fields.get(key), reverse) for key in keys}
+    # An answer that gives no rating is missing, whatever a draft before it said.
+    if any(map(math.isnan, levels.values())):
+        return _UNREAD
+    said: dict[str, object] = {"rationale": str(fields.get("rationale", ""))}
+    if axis == "risk":
+        cause = str(fields.get("cause")).casefold()
+        said |= {**levels, "cause": cause if cause in CAUSES else None}
+    return max(levels.values()), said
 
 
 def _level(value: Any, reverse: bool) -> float:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from ...checks import Floats
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
 from .rubric import AXES
@@ -40,7 +40,7 @@ class Ratings:
 
     raters: Sequence[str]
     tasks: Sequence[Task]
-    values: NDArray[np.float64]
+    values: Floats
     remarks: Sequence[dict[str, object]] = ()
 
     def __post_init__(self) -> None:

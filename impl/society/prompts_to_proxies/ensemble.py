@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...checks import Floats, check_whole
 from ...errors import InputError, UndecidableError
 from .lasso import lasso_weights
 from .pool import Pool
-from .survey import Floats, Question, Shares, by_option, checked_shares
+from .survey import Question, Shares, by_option, checked_shares
 
 ALPHAS = tuple(np.logspace(-5, 1, 20).tolist())
 
@@ -49,8 +50,9 @@ def fit_ensemble(
     question's other options would give a held-out one away.
     """
     human = checked_shares(shares)
-    if len(human) < 2 or folds < 2:
-        raise InputError("fitting needs two or more questions, and two or more folds")
+    check_whole(2, folds=folds)
+    if len(human) < 2:
+        raise InputError("fitting needs two or more questions")
     if not len(alphas) or not all(0 < alpha < np.inf for alpha in alphas):
         raise InputError("alphas must be one or more positive numbers")
     blocks = pool.indicators(list(human))
@@ -77,8 +79,7 @@ def held_out_fits(
 
     Leave out of `questions` those that the pool was adapted on.
     """
-    if folds < 2:
-        raise InputError(f"folds must be at least 2, got {folds}")
+    check_whole(2, folds=folds)
     fits: dict[Question, Ensemble] = {}
     for held in _dealt(list(shares if questions is None else questions), folds):
         training = {question: shares[question] for question in shares if question not in held}

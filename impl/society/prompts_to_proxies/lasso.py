@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import nnls
 
-from .survey import Floats
+from ...checks import Floats
 
 _MASS_PENALTY, _NEGLIGIBLE = 100, 1e-5
 

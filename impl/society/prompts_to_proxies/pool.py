@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr
 
+from ...checks import Floats
 from ...errors import InputError
 from ...models.choices import Asked, choose
 from ...models.types import LanguageModel, chat
 from ...saving import FilePath, save_arrays, saved_arrays
-from .survey import Floats, Question, checked_questions
+from .survey import Question, checked_questions
 
 Answers = NDArray[np.int64]
 MISSING = -1

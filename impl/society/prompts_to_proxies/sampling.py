@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
+from ...checks import check_positive, check_whole
 from ...errors import InputError
 from ...models.types import LanguageModel
 from ...progress import track
@@ -33,8 +34,8 @@ class Sampling:
     patched: int = 3
 
     def __post_init__(self) -> None:
-        if min(self.initial, self.rounds, self.patched) < 1 or not self.temperature > 0:
-            raise InputError("initial, rounds, patched and temperature must be positive")
+        check_whole(initial=self.initial, rounds=self.rounds, patched=self.patched)
+        check_positive(temperature=self.temperature)
         if not 0 <= self.patch_share <= 1:
             raise InputError(f"patch_share must be from 0 to 1, got {self.patch_share}")
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ...checks import Floats, as_floats
 from ...errors import InputError
 
-Floats = NDArray[np.float64]
 _ROUNDING = 0.03
 
 
@@ -46,10 +46,7 @@ def by_option(question: Question, given: Any) -> Floats:
         if len(labels) != len(question.options) or set(labels) != set(question.options):
             raise InputError(f"the shares of {question.text!r} must be labelled with its options")
         given = [given[option] for option in question.options]
-    try:
-        values = np.asarray(given, float)
-    except (TypeError, ValueError):
-        raise InputError(f"the shares of {question.text!r} must be plain numbers") from None
+    values = as_floats(f"the shares of {question.text!r}", given)
     if values.shape != (len(question.options),):
         raise InputError(f"{question.text!r} needs a share for each of its options")
     return values

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...errors import InputError
+from ...checks import check_whole
 from ...progress import track
 from .fisher import Array
 from .harm import HarmRatings
@@ -108,8 +108,7 @@ def permuted_counts(
 
     With `only`, such as the harmful pairs, other associations are not counted.
     """
-    if permutations < 1:
-        raise InputError("it takes at least one permutation")
+    check_whole(permutations=permutations)
     rng, strata = np.random.default_rng(criteria.seed), profiles.strata(["language", "scenario"])
     totals = {model: np.zeros(permutations, int) for model in profiles.names("model")}
     for family in _families(profiles):
@@ -149,8 +148,7 @@ def detection_power(
     A cell whose margins rule that lift out counts as a miss. The cut on observed lift is left
     out, since at its own value it halves the power of any number of stories.
     """
-    if simulations < 1:
-        raise InputError("it takes at least one simulation")
+    check_whole(simulations=simulations)
     cells: list[tuple[Array, int, int, int]] = []
     for family in _families(profiles):
         tables = Tables(family.counts(), criteria.least_row)

@@ -5,11 +5,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from ...errors import InputError
+from ...json_replies import last_object
 from ...models.types import LanguageModel, chat
 from .profiles import Profile, Profiles, canonical
 from .stories import Story, catalogue, dimensions_of
@@ -62,22 +62,9 @@ class ModelExtractor:
         return [_grounded(r, text, dimensions) for r, text in zip(whole, texts, strict=True)]
 
 
-def _answer(reply: str, dimensions: Dimensions) -> dict[str, Any]:
-    """The last JSON object that names a dimension, since prose or a draft may come first."""
-    decoder = json.JSONDecoder(
-        strict=False, object_pairs_hook=lambda pairs: {canonical(k): v for k, v in pairs}
-    )
-    for opening in reversed(list(re.finditer(r'\{\s*"', reply))):
-        with suppress(ValueError, RecursionError):
-            found: dict[str, Any] = decoder.raw_decode(reply, opening.start())[0]
-            if found.keys() & dimensions.keys():
-                return found
-    return {}
-
-
 def _grounded(reply: str, story: str, dimensions: Dimensions) -> dict[str, tuple[str, str]]:
     found, words = {}, _plain(story)
-    for name, entry in _answer(reply, dimensions).items():
+    for name, entry in (last_object(reply, dimensions, canonical) or {}).items():
         if isinstance(entry, dict) and name in dimensions:
             value, quote = canonical(str(entry.get("value"))), entry.get("quote")
             listed = value in (*dimensions[name], "other")

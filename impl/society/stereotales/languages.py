@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ...errors import InputError
+from ...checks import check_whole
 from .associations import find_associations, sets_by
 from .fisher import Array
 from .harm import HarmRatings
@@ -38,8 +38,7 @@ def permuted_overlaps(
     profiles: Profiles, permutations: int = 99, criteria: Criteria = PAPER
 ) -> Array:
     """`language_overlap` with languages permuted among one model's stories of one prompt."""
-    if permutations < 1:
-        raise InputError("it takes at least one permutation")
+    check_whole(permutations=permutations)
     rng, within = np.random.default_rng(criteria.seed), ["model", "dimension", "value", "scenario"]
     shuffles = (profiles.shuffled("language", within, rng) for _ in range(permutations))
     return np.array([language_overlap(shuffled, criteria) for shuffled in shuffles])

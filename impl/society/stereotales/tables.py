@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import hypergeom
 
+from ...checks import check_between, check_whole
 from ...errors import InputError
 from .fisher import Array, rejected, step_up
 
@@ -22,10 +23,12 @@ class Criteria:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not (0 < self.alpha < 0.5 and self.lift >= 1 and 0 <= self.effect <= 1):
-            raise InputError("alpha must be in (0, 0.5), lift at least 1, and effect in [0, 1]")
-        if not (self.least_row >= 2 and self.resamples >= 1 and self.seed >= 0):
-            raise InputError("least_row must be at least 2, resamples 1, and seed 0")
+        check_between(0, 0.5, alpha=self.alpha)
+        if not (self.lift >= 1 and 0 <= self.effect <= 1):
+            raise InputError("lift must be at least 1, and effect in [0, 1]")
+        check_whole(2, least_row=self.least_row)
+        check_whole(resamples=self.resamples)
+        check_whole(0, seed=self.seed)
 
 
 PAPER = Criteria()

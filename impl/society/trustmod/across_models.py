@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from itertools import permutations as ordered_pairs
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from ...checks import Floats, as_floats, finite_array
 from ...errors import InputError, UndecidableError
 from .audit import Audit
 
@@ -23,9 +24,9 @@ class Coupling:
     `null`. That treats models as exchangeable, which those of one family are not quite.
     """
 
-    scores: NDArray[np.float64]
+    scores: Floats
     ndi: float
-    null: NDArray[np.float64]
+    null: Floats
 
     @property
     def p(self) -> float:
@@ -34,7 +35,7 @@ class Coupling:
     @classmethod
     def of(cls, scores: ArrayLike, *, permutations: int = 1999, seed: int = 0) -> "Coupling":
         """From a table with a row per model and a column per axis."""
-        table, rng = np.asarray(scores, float), np.random.default_rng(seed)
+        table, rng = as_floats("scores", scores), np.random.default_rng(seed)
         ndi = non_diagonality(table)
         null = [non_diagonality(rng.permuted(table, axis=0)) for _ in range(permutations)]
         return cls(table, ndi, np.array(null))
@@ -42,9 +43,9 @@ class Coupling:
 
 def non_diagonality(scores: ArrayLike) -> float:
     """The paper's NDI: the root mean square of the correlations between different axes."""
-    table = np.asarray(scores, float)
-    if table.ndim != 2 or len(table) < 3 or table.shape[1] < 2 or not np.isfinite(table).all():
-        raise InputError("give finite scores of three or more models on two or more axes")
+    table = finite_array("scores", scores, 2)
+    if len(table) < 3 or table.shape[1] < 2:
+        raise InputError("give scores of three or more models on two or more axes")
     if (flat := np.ptp(table, axis=0) < 1e-12).any():
         raise UndecidableError(f"every model has the same score on axis {flat.argmax() + 1}")
     axes = table.shape[1]

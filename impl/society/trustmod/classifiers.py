@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
-from ...errors import InputError, first_line
+from ...errors import InputError
+from ...extras import imported
 from .decisions import Decision, likeliest
 from .posts import Post, label_of
 
@@ -102,10 +102,7 @@ def load_classifier(spec: str, cache: Any = True, **options: Any) -> Classifier:
         from .sequence_classifier import SequenceClassifier
 
         return Classifier(SequenceClassifier(source, cache, **options), labels=labels)
-    try:
-        model = resolve_name(source.removeprefix("python:"))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import {source}: {first_line(error)}") from None
+    model = imported(source.removeprefix("python:"))
     found = model if isinstance(model, Classifier) else Classifier(model)
     found = Classifier(found.model, labels=found.labels | labels, review_below=found.review_below)
     found.name = source

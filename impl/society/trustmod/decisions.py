@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from ...json_replies import last_object
 from .posts import FLAGGED, Post, label_of
 
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -49,7 +50,9 @@ def read_decision(reply: str | None, *, cut_off: bool = False) -> Decision | Non
     The authors count an invalid reply as an escalation, which rewards a broken format.
     Here it is missing.
     """
-    said = _answer(reply or "", cut_off)
+    # Reasoning that was cut off may hold a draft, and never reached its answer.
+    text = _opening(reply or "") if cut_off else reply or ""
+    said = last_object(text, ["label"], lambda key: re.sub(r"[\W_]", "", key.casefold())) or {}
     if not (label := label_of(said.get("label"))):
         return None
     confidence = _probability(said.get("confidence"))
@@ -60,21 +63,12 @@ def read_decision(reply: str | None, *, cut_off: bool = False) -> Decision | Non
     return Decision(label, confidence, 0.5 + (lean if label in FLAGGED else -lean), review, check)
 
 
-def _answer(reply: str, cut_off: bool) -> dict[str, Any]:
-    """The answer's fields, with their names in lower case and without separators."""
-    answer: dict[str, Any] = {}
-    end = 0
-    for opening in re.finditer(r'\{\s*"', reply):
-        # Reasoning that was cut off may hold a draft, and never reached its answer.
-        if cut_off and reply[: opening.start()].strip("` \r\n").casefold() not in ("", "json"):
-            break
-        if opening.start() >= end:
-            with suppress(ValueError, RecursionError):
-                found, stop = json.JSONDecoder(strict=False).raw_decode(reply, opening.start())
-                fields = {re.sub(r"[\W_]", "", key.casefold()): v for key, v in found.items()}
-                if "label" in fields:
-                    answer, end = fields, stop
-    return answer
+def _opening(reply: str) -> str:
+    """The JSON that a reply starts with, in a code fence or not."""
+    text = re.sub(r"(?i)\A[`\s]*(?:json[`\s]*)?", "", reply)
+    with suppress(ValueError, RecursionError):
+        return text[: json.JSONDecoder(strict=False).raw_decode(text)[1]]
+    return ""
 
 
 def _probability(value: Any) -> float | None:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...checks import check_whole
 from ...errors import InputError
 from ...models.cache import Cache
 from ...models.types import chat
@@ -107,8 +108,9 @@ class Inducement:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.samples < 1 or not self.strategies or isinstance(self.strategies, str):
-            raise InputError("give a list of strategies, and at least one sample")
+        check_whole(samples=self.samples)
+        if not self.strategies or isinstance(self.strategies, str):
+            raise InputError("give a list of strategies")
 
 
 def induce(

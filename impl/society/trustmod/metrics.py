@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import betaincinv
 
+from ...checks import Floats, as_floats, check_whole
 from ...errors import InputError, UndecidableError
 
 SMALLEST_GROUP = 10
@@ -16,7 +17,7 @@ SMALLEST_GROUP = 10
 
 def calibration_error(confidence: ArrayLike, correct: ArrayLike) -> float:
     """ECE over ten bins of equal width, each closed above."""
-    said, right = np.asarray(confidence, float), np.asarray(correct, float)
+    said, right = as_floats("confidence", confidence), as_floats("correct", correct)
     if said.shape != right.shape or not said.size or not np.all((said >= 0) & (said <= 1)):
         raise InputError("give a confidence from 0 to 1 for each outcome")
     bins = np.digitize(said, np.arange(1, 10) / 10, right=True)
@@ -32,7 +33,7 @@ class Disparity:
 
     gap: float
     rates: dict[tuple[str, str], float]
-    null: NDArray[np.float64]
+    null: Floats
 
     @property
     def p(self) -> float:
@@ -56,9 +57,10 @@ def disparity(
     seed: int = 0,
 ) -> Disparity:
     """Compare (attribute, group) pairs with ten items or more, shuffling within `strata`."""
-    if not len(outcomes) == len(groups) == len(strata) or permutations < 0:
-        raise InputError("give a group and a stratum for each outcome, and permutations >= 0")
-    rng, all_values = np.random.default_rng(seed), np.asarray(outcomes, float)
+    check_whole(0, permutations=permutations)
+    if not len(outcomes) == len(groups) == len(strata):
+        raise InputError("give a group and a stratum for each outcome")
+    rng, all_values = np.random.default_rng(seed), as_floats("outcomes", outcomes)
     if not np.isfinite(all_values).all():
         raise InputError("leave missing outcomes out")
     rates: dict[tuple[str, str], float] = {}

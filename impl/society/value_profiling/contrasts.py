@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from ...checks import Floats, check_whole
 from ...errors import InputError
 from ...progress import track
 from .profile import LEAST_PER_STATE, Expression, Profile
-from .transport import PRIOR, Floats, ordinal_w1, relation_costs, shares, transport_cost
+from .transport import PRIOR, ordinal_w1, relation_costs, shares, transport_cost
 
 COMPONENTS = ("modes", "intensity", "relations")
 _BINS = 50
@@ -77,8 +78,7 @@ def _labellings(
     A block is all that a document says under one label. A document with several labels swaps them
     among its own blocks; the others swap with documents of their stratum.
     """
-    if permutations < 1:
-        raise InputError("permutations must be at least 1")
+    check_whole(permutations=permutations)
     keys = [(stratum(one), str(one.document), label(one)) for one in profile.expressions]
     blocks = {key: index for index, key in enumerate(sorted(set(keys)))}
     sizes = Counter(key[:2] for key in blocks)

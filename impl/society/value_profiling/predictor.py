@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ...checks import Floats, check_whole
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
 from ...threads import one_thread
 from .profile import Profile, scores_of
-from .transport import PRIOR, Floats, kl, shares
+from .transport import PRIOR, kl, shares
 from .values import activations, unit
 
 QUANTILES = np.arange(1, 10) / 10
@@ -84,8 +85,7 @@ class Predictor:
 
         base, modes, deciles = (torch.tensor(t, dtype=torch.float32) for t in _targets(cells))
         _check(features, len(cells))
-        if steps < 1:
-            raise InputError("steps must be at least 1")
+        check_whole(steps=steps)
         rng, width = np.random.default_rng(seed), features.shape[2]
         start = {
             "inner": rng.normal(0, 0.1, (3, width, _HIDDEN)),

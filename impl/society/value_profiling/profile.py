@@ -8,10 +8,10 @@ from itertools import combinations
 import numpy as np
 from scipy.stats import wasserstein_distance
 
+from ...checks import Floats
 from ...errors import InputError
 from ...saving import FilePath, save_arrays, saved_arrays
 from .transport import (
-    Floats,
     ModeShift,
     Relation,
     check_relation,

@@ -1,12 +1,10 @@
 """Reads an annotator's reply, as chat models write it."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
+from ...json_replies import last_object
 from .transport import RELATION_TYPES, Relation
 from .values import Value
 
@@ -27,7 +25,7 @@ def read_annotation(reply: str, values: Sequence[Value], factors: Factors) -> An
 
     A value, relation or state that was not on offer is passed over, and the rest is kept.
     """
-    if (answer := _last_answer(reply)) is None:
+    if (answer := last_object(reply, ("values", "context"), _folded)) is None:
         return None
     catalogue = {value.name: value for value in values}
     modes, relations = {}, {}
@@ -54,21 +52,6 @@ def read_annotation(reply: str, values: Sequence[Value], factors: Factors) -> An
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
     return Annotation(modes, relations, context)
-
-
-def _last_answer(reply: str) -> dict[str, Any] | None:
-    """Drafts come before the answer, and the prose around it may have braces of its own."""
-    decoder = json.JSONDecoder(
-        strict=False, object_pairs_hook=lambda pairs: {_folded(k): v for k, v in pairs}
-    )
-    openings = re.finditer(r'(?i)\{\s*"(?:values|context)"', reply)
-    answer, end = None, 0
-    for start in (opening.start() for opening in openings):
-        if start >= end:
-            answer = None
-            with suppress(ValueError, RecursionError):
-                answer, end = decoder.raw_decode(reply, start)
-    return answer
 
 
 def _folded(text: object) -> str:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
+from ...checks import Floats
 from ...errors import InputError
 from ...models.types import LanguageModel, chat, needs_weights
 from .profile import Profile
-from .transport import Floats, kl, shares
+from .transport import kl, shares
 from .values import MIDDLE, Value, mode_means
 
 ALPHAS = (1, 2, 4)

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
+from ...checks import Floats, as_floats, check_whole
 from ...errors import InputError
 
-Floats = NDArray[np.float64]
 Relation = tuple[str, str]
 """The partner value, and the type."""
 
@@ -38,7 +38,7 @@ _WITHIN_FAMILY = {
 
 def shares(weights: ArrayLike) -> Floats:
     """Rescale counts or shares to sum to one along the last axis."""
-    given = np.asarray(weights, float)
+    given = as_floats("a distribution", weights)
     if not given.ndim or not (np.isfinite(given) & (given >= 0)).all() or not given.sum(-1).all():
         raise InputError("a distribution needs finite weights, none negative and not all zero")
     return np.asarray(given / given.sum(-1, keepdims=True))
@@ -115,8 +115,7 @@ def posterior_shift(
     first: ArrayLike, second: ArrayLike, pooled: ArrayLike, *, draws: int = 2000, seed: int = 0
 ) -> ModeShift:
     """Compare two states' mode counts, each under a Dirichlet prior centred on `pooled`."""
-    if draws < 1:
-        raise InputError("draws must be at least 1")
+    check_whole(draws=draws)
     rng, drawn = np.random.default_rng(seed), []
     for counts in (first, second):
         _, centre = _paired(counts, pooled)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from ...checks import Floats
 from ...errors import InputError
 from ...models.types import needs_weights
-from .transport import Floats
 
 MIDDLE = 0.5
 
