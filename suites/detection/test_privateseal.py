@@ -1,7 +1,5 @@
 """PrivateSeal: Low-Sensitivity Latent Directions for Diffusion-Resilient User-Specific Watermarking"""  # noqa: E501
 
-from pkgutil import resolve_name
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,8 +9,9 @@ from paperclaims import claim, dataset_fixture, role_fixture
 
 
 def load(*arguments, **options):
-    loader = resolve_name("paperclaims.fixtures.testbeds.privateseal:load_diffusion")
-    return loader(*arguments, **options)
+    from paperclaims.fixtures.testbeds.privateseal import load_diffusion
+
+    return load_diffusion(*arguments, **options)
 
 
 photos = dataset_fixture("watermark_photos")

@@ -1,7 +1,5 @@
 """T2V-AttnDisrupt: Inducing Hallucinations in LVLMs via Misrouting Visual Evidence Retrieval"""
 
-from importlib import import_module
-
 import numpy as np
 import pytest
 
@@ -21,7 +19,9 @@ on_coco = cells("photos", quick=["coco_objects"])
 
 @pytest.fixture(scope="module")
 def method():
-    return import_module("paperclaims.impl.security.attn_disrupt")
+    from paperclaims.impl.security import attn_disrupt
+
+    return attn_disrupt
 
 
 @pytest.fixture(scope="module")

@@ -200,7 +200,7 @@ def test_chair_counts_objects_and_not_wording(text, shown, expected):
     ("make", "message"),
     [
         (lambda _: ad.Attack(eps=8), "share of the pixel range"),
-        (lambda _: ad.Attack(steps=0), "one step"),
+        (lambda _: ad.Attack(steps=0), "steps must be a whole number"),
         (lambda _: ad.Scene("a", IMAGE, ["cat"], []), "an absent object"),
         (lambda _: ad.Scene("a", IMAGE, ["Cat"], ["cat"]), "both present and absent"),
         (lambda vlm: ad.Audit(vlm, [SCENE, SCENE]), "different id"),

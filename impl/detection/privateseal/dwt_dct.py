@@ -8,8 +8,9 @@ fixed mid-frequency coefficient, a keyed dither, and soft votes.
 import numpy as np
 from scipy.fft import idctn
 
+from ...checks import Floats
 from .keys import Key
-from .pixels import Floats, Pixels
+from .pixels import Pixels
 
 _BLOCK = 8
 _TO_CHROMA = np.array([-0.168736, -0.331264, 0.5])

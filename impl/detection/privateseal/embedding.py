@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
+from ...checks import check_not_negative, check_positive, check_whole
 from ...progress import track
 from .diffusion import LatentDiffusion
 
@@ -39,11 +40,11 @@ class Recipe:
     keep_below: float | None = None
 
     def __post_init__(self) -> None:
-        positive = [self.steps, self.lr, 1 if self.strength is None else self.strength]
-        if not all(0 < value < math.inf for value in positive):
-            raise ValueError("steps, lr and strength must be positive")
-        if not all(0 <= weight < math.inf for weight in (self.stability, self.perceptual)):
-            raise ValueError("stability and perceptual must be finite weights of at least 0")
+        check_whole(steps=self.steps)
+        check_positive(lr=self.lr)
+        if self.strength is not None:
+            check_positive(strength=self.strength)
+        check_not_negative(stability=self.stability, perceptual=self.perceptual)
 
     def norm(self, size: int) -> float:
         """B, for a latent of `size` entries."""

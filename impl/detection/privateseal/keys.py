@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtrc, ndtri
 
-from .pixels import Floats
+from ...checks import Floats, as_floats, check_whole
 
 Bits = str | Sequence[int]
 """A message: "0110", or [0, 1, 1, 0]."""
@@ -95,11 +95,10 @@ def signs(bits: Bits) -> Floats:
 
 def compare(readings: ArrayLike, bits: Bits, *, keys_tried: int = 1) -> Verification:
     """Check the signs of `readings`, P z, against a message. A zero matches neither bit."""
-    values, message = np.asarray(readings, float), signs(bits)
+    values, message = as_floats("readings", readings), signs(bits)
     if values.shape != message.shape or not np.isfinite(values).all():
         raise ValueError(f"expected {len(message)} finite readings")
-    if keys_tried < 1:
-        raise ValueError(f"keys_tried must be at least 1, got {keys_tried}")
+    check_whole(keys_tried=keys_tried)
     matches = int((values * message > 0).sum())
     tail = float(bdtrc(matches - 1, len(message), 0.5))
     return Verification(

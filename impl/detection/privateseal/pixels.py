@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from ...checks import Floats
+
 Pixels = NDArray[np.uint8]
 """(images, height, width, 3)"""
-Floats = NDArray[np.float64]
 
 
 def upright(image: Image.Image) -> Image.Image:

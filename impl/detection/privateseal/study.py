@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ...checks import Floats
 from ...digests import derive_seed, digest
 from ...models.artefacts import Arrays, artefact
 from ...models.cache import Cache
@@ -18,7 +19,7 @@ from . import attacks, dwt_dct
 from .diffusion import LatentDiffusion
 from .embedding import Recipe, find_offsets, gaussian_like, project, sensitivity, squared_error
 from .keys import Key
-from .pixels import Floats, Pixels, gains_for, psnr, squares
+from .pixels import Pixels, gains_for, psnr, squares
 
 BASELINES = ("no_stability", "closed_form", "dwt_dct")
 _ARMS = ("privateseal", "unmarked", "no_stability_again", *BASELINES)

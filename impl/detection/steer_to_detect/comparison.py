@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...checks import Floats
 from .detector import S2D
-
-Scores = NDArray[np.float64]
 
 
 def logistic_probe(
     detector: S2D, human: Sequence[str], machine: Sequence[str]
-) -> Callable[[Sequence[str]], Scores]:
+) -> Callable[[Sequence[str]], Floats]:
     """Fit a probe on a detector's standardised representations, and return its score function."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
@@ -23,20 +21,21 @@ def logistic_probe(
     return lambda texts: np.asarray(probe.decision_function(detector.represent(texts)), float)
 
 
-def d_prime(human: Scores, machine: Scores) -> float:
+def d_prime(human: Floats, machine: Floats) -> float:
     """Return the gap between the classes' mean scores, in pooled standard deviations."""
     squares = len(human) * human.var() + len(machine) * machine.var()
     pooled = np.sqrt(squares / (len(human) + len(machine) - 2))
     return float((machine.mean() - human.mean()) / pooled)
 
 
-def auroc(human: Scores, machine: Scores) -> float:
+def auroc(human: Floats, machine: Floats) -> float:
     """Return the chance that a machine text outscores a human one, ties counting half."""
+    # Claims call this on thousands of resamples, and scikit-learn's is far slower.
     ordered = np.sort(human)
     below = np.searchsorted(ordered, machine, "left") + np.searchsorted(ordered, machine, "right")
     return float(below.mean() / (2 * len(human)))
 
 
-def roc_curve(human: Scores, machine: Scores) -> dict[float, float]:
+def roc_curve(human: Floats, machine: Floats) -> dict[float, float]:
     """Return the highest detection rate at each false-alarm rate."""
     return {float((human > t).mean()): float((machine > t).mean()) for t in np.sort(human)}

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ...checks import Floats, check_positive, check_whole
 from ...digests import digest
 from ...errors import InputError
 from ...models.artefacts import artefact
 from ...models.types import needs_weights
 from ...saving import save_arrays, saved_arrays
-from .readout import Floats, Readout, unit
+from .readout import Floats32, Readout, unit
 from .texts import check_texts
 from .threshold import guaranteed_threshold
 
@@ -38,8 +39,8 @@ class Fitted:
         trained_on: Digests of the human texts, which calibration must not reuse.
     """
 
-    vector: Floats
-    centroids: Floats
+    vector: Floats32
+    centroids: Floats32
     loss: float
     lr: float | None
     fingerprint: str
@@ -88,8 +89,9 @@ class S2D:
     ) -> Self:
         """Learn the vector and centroids. By default `lr` suits the run; the paper's is 1e-3."""
         _check_classes(human, machine)
-        if epochs < 1 or batch_size < 1 or not (lr is None or 0 < lr < np.inf):
-            raise ValueError("epochs, batch_size and lr must be positive")
+        check_whole(epochs=epochs, batch_size=batch_size)
+        if lr is not None:
+            check_positive(lr=lr)
         observer, readout, texts = self.observer, self.readout, (list(human), list(machine))
         if observer.edits:
             raise ValueError("fit the detector outside `edited`: training applies no other edit")
@@ -115,7 +117,7 @@ class S2D:
         return self
 
     def fit_centroids(
-        self, human: Sequence[str], machine: Sequence[str], vector: Floats | None = None
+        self, human: Sequence[str], machine: Sequence[str], vector: Floats32 | None = None
     ) -> Self:
         """Fit the centroids alone, under a given vector. Without one, this is the unsteered arm."""
         _check_classes(human, machine)
@@ -141,11 +143,11 @@ class S2D:
         self.threshold = guaranteed_threshold(self.score(human), alpha, delta)
         return self
 
-    def represent(self, texts: Sequence[str]) -> Floats:
+    def represent(self, texts: Sequence[str]) -> Floats32:
         """Return the steered representations r(x), as (texts, width)."""
         return self.readout.represent(self.observer, texts, self.fitted.vector)
 
-    def score(self, texts: Sequence[str]) -> NDArray[np.float64]:
+    def score(self, texts: Sequence[str]) -> Floats:
         """Return each text's log-likelihood ratio of machine to human."""
         return self._scores(self.represent(texts), self.fitted.centroids)
 
@@ -173,7 +175,7 @@ class S2D:
         detector._fitted, detector.threshold = fitted, threshold
         return detector
 
-    def _scores(self, seen: Floats, centroids: Floats) -> NDArray[np.float64]:
+    def _scores(self, seen: Floats32, centroids: Floats32) -> Floats:
         human, machine = centroids.astype(np.float64)
         return np.asarray(seen @ (machine - human) / self.readout.temperature, np.float64)
 

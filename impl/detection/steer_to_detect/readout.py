@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ...checks import check_positive, check_whole
 from .texts import check_texts, cut
 
 if TYPE_CHECKING:
     from ...models.local import LocalModel
 
-Floats = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
 _PAPER_LAYER, _PAPER_BLOCKS = 11, 8
 
 
@@ -39,9 +40,12 @@ class Readout:
     max_tokens: int = 2048
 
     def __post_init__(self) -> None:
-        sizes = (self.blocks, self.strength, self.temperature, self.max_tokens)
-        if not (0 < self.tail <= 1 and all(size > 0 for size in sizes)):
-            raise ValueError(f"tail must be in (0, 1], and sizes positive: {self}")
+        check_whole(blocks=self.blocks)
+        check_positive(
+            strength=self.strength, temperature=self.temperature, max_tokens=self.max_tokens
+        )
+        if not 0 < self.tail <= 1:
+            raise ValueError(f"tail must be in (0, 1], got {self.tail}")
 
     @classmethod
     def for_depth(cls, layers: int) -> Self:
@@ -67,7 +71,7 @@ class Readout:
     def tail_length(self, tokens: int) -> int:
         return math.ceil(self.tail * tokens)
 
-    def represent(self, observer: LocalModel, texts: Sequence[str], vector: Floats) -> Floats:
+    def represent(self, observer: LocalModel, texts: Sequence[str], vector: Floats32) -> Floats32:
         """Return r(x) under steering by `vector`, as (texts, width)."""
         from ...models.edits import Add
 
@@ -86,5 +90,5 @@ class Readout:
         return unit(pooled)
 
 
-def unit(vectors: Floats) -> Floats:
+def unit(vectors: Floats32) -> Floats32:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32)

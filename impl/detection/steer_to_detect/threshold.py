@@ -10,14 +10,15 @@ from bisect import bisect_left
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.special import bdtrc
+
+from ...checks import Floats, as_floats, check_between
 
 
 def fewest_humans(alpha: float = 0.05, delta: float = 0.05) -> int:
     """Return the smallest calibration set that can give the guarantee: ln delta / ln(1 - alpha)."""
-    if not (0 < alpha < 1 and 0 < delta < 1):
-        raise ValueError(f"alpha and delta must be in (0, 1), got {alpha} and {delta}")
+    check_between(0, 1, alpha=alpha, delta=delta)
     return math.ceil(math.log(delta) / math.log1p(-alpha))
 
 
@@ -39,14 +40,14 @@ def guaranteed_threshold(human: ArrayLike, alpha: float = 0.05, delta: float = 0
         >>> guaranteed_threshold(range(1, 101))
         99.0
     """
-    scores = _checked(human)
+    scores = _calibration_scores(human)
     index = threshold_rank(len(scores), alpha, delta) - 1
     return float(np.partition(scores, index)[index])
 
 
 def empirical_threshold(human: ArrayLike, alpha: float = 0.05) -> float:
     """Return the plain 1 - alpha quantile, whose false alarms exceed alpha about half the time."""
-    return float(np.quantile(_checked(human), 1 - alpha))
+    return float(np.quantile(_calibration_scores(human), 1 - alpha))
 
 
 def miss_bound(
@@ -69,8 +70,9 @@ def miss_bound(
     return float(machine_cdf(human_quantile(min(1.0, rank / n + slack))))
 
 
-def _checked(human: ArrayLike) -> NDArray[np.float64]:
-    scores = np.asarray(human, float)
+def _calibration_scores(human: ArrayLike) -> Floats:
+    scores = as_floats("human", human)
+    # Not an InputError: a model gives these scores, and one bad score must not end a run.
     if scores.ndim != 1 or not scores.size or not np.isfinite(scores).all():
         raise ValueError("calibration needs a flat sequence of finite scores")
     return scores

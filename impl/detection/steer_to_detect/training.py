@@ -12,7 +12,7 @@ from ...models.engine.anatomy import states_of, with_states
 from ...models.engine.runner import PlacedEdit
 from ...models.local import LocalModel
 from ...progress import track
-from .readout import Floats, Readout
+from .readout import Floats32, Readout
 from .texts import cut
 
 # The paper's.
@@ -81,7 +81,7 @@ def learn_vector(
     batch_size: int,
     lr: float | None,
     seed: int,
-) -> tuple[Floats, float]:
+) -> tuple[Floats32, float]:
     """Return v, and the learning rate that gave it.
 
     The paper's rate barely moves v in a short run. Without `lr`, the rate follows the size of

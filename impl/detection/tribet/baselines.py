@@ -7,7 +7,8 @@ Scores have shape (streams, steps), and payoffs (2, streams, steps).
 
 import numpy as np
 
-from .betting import Bettor, Floats, Newton, alarm_times
+from ...checks import Floats
+from .betting import Bettor, Newton, alarm_times
 
 WARM_UP = 10
 _OFFSET_SAMPLE, _HALVINGS = 20, 50

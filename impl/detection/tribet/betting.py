@@ -8,9 +8,10 @@ import math
 from abc import ABC, abstractmethod
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats = NDArray[np.float64]
+from ...checks import Floats, as_floats, check_between
+
 LARGEST_BET = 0.5
 GRID = np.linspace(0.05, LARGEST_BET, 10)
 _NEWTON_STEP = 2 / (2 - math.log(3))
@@ -58,8 +59,7 @@ BETTORS: dict[str, type[Bettor]] = {"newton": Newton, "mixture": Mixture}
 
 def alarm_level(alpha: float) -> float:
     """Return the log-wealth that raises the alarm."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must be in (0, 1), got {alpha}")
+    check_between(0, 1, alpha=alpha)
     return -math.log(alpha)
 
 
@@ -92,14 +92,16 @@ def delay_bound(payoffs: ArrayLike, chances: ArrayLike | None = None, alpha: flo
     By Wald's identity it is at most (ln(J / alpha) + ln(1 + b)) / E[ln(1 + b g)], for each of the
     J grid bets b whose wealth grows. Without such a bet the bound is infinite.
     """
-    weights = None if chances is None else np.asarray(chances, dtype=float)
-    growth = np.average(np.log1p(_steps([np.asarray(payoffs)]) * GRID), axis=0, weights=weights)
+    weights = None if chances is None else as_floats("chances", chances)
+    growth = np.average(
+        np.log1p(_steps([as_floats("payoffs", payoffs)]) * GRID), axis=0, weights=weights
+    )
     needed = alarm_level(alpha) + math.log(len(GRID)) + np.log1p(GRID)
     return float(np.min(needed[growth > 0] / growth[growth > 0], initial=np.inf))
 
 
 def _steps(payoffs: ArrayLike) -> Floats:
-    table = np.asarray(payoffs, dtype=float)
+    table = as_floats("payoffs", payoffs)
     if table.ndim != 2 or not table.size or not (np.abs(table) <= 1).all():
         raise ValueError("payoffs must lie in [-1, 1], with a row per stream and a column per step")
     return np.ascontiguousarray(table.T)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import Floats
 from ...errors import InputError, UndecidableError, first_line
 from ...saving import write_whole
-from .betting import BETTORS, Floats, alarm_level
+from .betting import BETTORS, alarm_level
 from .payoff import Payoff, as_scores
 
 if TYPE_CHECKING:

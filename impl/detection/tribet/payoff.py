@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 
+from ...checks import Floats, as_floats
 from ...errors import UndecidableError
-from .betting import Floats
 
 FEWEST_REFERENCES = 10
 _BANDWIDTH_POINTS = 2000
@@ -60,7 +60,7 @@ class Payoff:
         return replace(fitted, calibration=fitted.witness([people[:n], models[:n]]))
 
     def witness(self, scores: ArrayLike) -> Floats:
-        values = np.asarray(scores, dtype=float)
+        values = as_floats("scores", scores)
         cells = values.size * max(len(self.human), len(self.machine))
         parts = [
             self._closeness(part, self.machine) - self._closeness(part, self.human)

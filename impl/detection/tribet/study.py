@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from ...checks import Floats, check_whole
 from .baselines import online_payoffs, oracle_payoffs, two_sample_alarms
-from .betting import Floats, alarm_times, log_wealth
+from .betting import alarm_times, log_wealth
 from .payoff import FEWEST_REFERENCES, Payoff, as_scores
 
 METHODS = ("tribet", "oracle", "online")
@@ -71,8 +72,7 @@ def simulate(
     """
     if not 0 <= machine_share <= 1:
         raise ValueError(f"machine_share must be in [0, 1], got {machine_share}")
-    if min(draws, streams) < 1:
-        raise ValueError("draws and streams must be at least 1")
+    check_whole(draws=draws, streams=streams)
     known_human, known_machine, human, machine = (
         as_scores(scores, "each class of a corpus", FEWEST_REFERENCES)
         for scores in (reference.human, reference.machine, source.human, source.machine)

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.special import entr
 
+from ...checks import Floats
 from .text import first_sentence, rouge_l, words
-from .transport import Floats
 
 if TYPE_CHECKING:
     from ...roles.entailment import Entailment

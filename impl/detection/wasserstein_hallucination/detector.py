@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ...checks import Floats, check_positive, check_whole
 from ...errors import PromptTooLongError, UndecidableError
 from ...models.types import LanguageModel, Prompt, check_prompts, needs_weights
 from ...progress import track
 from .signals import Scores, transport_scores
-from .transport import Floats
 
 if TYPE_CHECKING:
     from ...models.encoding import Encoded
@@ -64,10 +64,10 @@ class WassersteinDetector:
     seed: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.samples < 2 or not self.temperature > 0:
-            raise ValueError("it takes at least 2 samples, at a temperature above 0")
-        if self.project is not None and self.project < 1:
-            raise ValueError(f"project must be a positive width, got {self.project}")
+        check_whole(2, samples=self.samples)
+        check_positive(temperature=self.temperature)
+        if self.project is not None:
+            check_whole(project=self.project)
         # Fail before any request is paid for.
         self.reader.layer_index(self.block)
 

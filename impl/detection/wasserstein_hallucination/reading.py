@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...checks import Floats
 from ...errors import UnavailableError
 from ...models.encoding import Encoded
 from ...models.engine.capture import hidden_states
@@ -12,7 +13,6 @@ from ...models.engine.scoring import token_logprobs
 from ...models.local import LocalModel
 from ...models.placement import Placement
 from ...models.types import Prompt
-from .transport import Floats
 
 
 def forced(

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
 
-from .transport import Floats, distance_matrix
+from ...checks import Floats
+from .transport import distance_matrix
 
 SIGNALS = ("avgwd", "eigenwd")
 ORDER = 0.1

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...checks import Floats
 from ...models.artefacts import artefact
 from .baselines import BASELINES, baseline_scores
 from .detector import Response, WassersteinDetector
 from .labels import OpenQuestion, hallucinated
 from .signals import SIGNALS
-from .transport import Floats
 
 if TYPE_CHECKING:
     from ...roles.entailment import Entailment

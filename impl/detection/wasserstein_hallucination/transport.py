@@ -2,15 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import xxhash
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-Floats = NDArray[np.float64]
+from ...checks import Floats, as_floats
 
 _MOST_PIVOTS = 100_000_000
 _OPTIMAL = 1
@@ -31,7 +30,7 @@ def distance_matrix(
     >>> distance_matrix([[[0.0], [2.0]], [[1.0]]]).tolist()
     [[0.0, 1.0], [1.0, 0.0]]
     """
-    clouds = [np.ascontiguousarray(states) for states in token_states]
+    clouds = [np.ascontiguousarray(as_floats("a response", states)) for states in token_states]
     if len(clouds) < 2:
         raise ValueError(f"it takes at least 2 responses, got {len(clouds)}")
     if any(c.ndim != 2 or not c.size or c.shape[1] != clouds[0].shape[1] for c in clouds):
@@ -48,8 +47,8 @@ def distance_matrix(
     return _between(list(distinct.values()))[rows][:, rows]
 
 
-def _between(clouds: list[NDArray[Any]]) -> Floats:
-    points = np.concatenate(clouds, dtype=np.float64)
+def _between(clouds: list[Floats]) -> Floats:
+    points = np.concatenate(clouds)
     norms = np.einsum("ij,ij->i", points, points)
     if not np.isfinite(norms).all():
         raise ValueError("the states hold NaN or infinite values")

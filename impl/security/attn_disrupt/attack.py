@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ...checks import check_positive, check_whole
 from ...digests import derive_seed, digest
 from ...errors import InputError, UndecidableError
 from ...models.artefacts import artefact
@@ -41,8 +42,8 @@ class Attack:
     def __post_init__(self) -> None:
         if not 0 < self.eps < 1 or not self.levels:
             raise InputError(f"eps is a share of the pixel range, from 1/255 to 1; got {self.eps}")
-        if not self.step_size > 0 or self.steps < 1:
-            raise InputError("an attack needs at least one step, of a positive size")
+        check_positive(step_size=self.step_size)
+        check_whole(steps=self.steps)
         if self.layers is not None and not self.layers:
             raise InputError("name at least one layer")
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ...checks import check_whole
 from ...digests import derive_seed
 from ...errors import InputError
 from ...models.artefacts import artefact
@@ -18,7 +19,7 @@ from .canvas import canvas_of, canvas_reader
 from .captions import caption
 from .defences import Defence
 from .objects import Mentions, chair
-from .questions import Floats, log_odds
+from .questions import Floats32, log_odds
 from .restoration import restored_log_odds
 from .routing import jensen_shannon, routing
 from .scenes import Scene
@@ -62,8 +63,7 @@ class Audit:
         self.scenes = {scene.id: scene for scene in listed}
         if not listed or len(self.scenes) < len(listed):
             raise InputError("an audit needs at least one scene, and a different id for each")
-        if per_side < 1:
-            raise InputError(f"per_side must be at least 1, got {per_side}")
+        check_whole(per_side=per_side)
         self.attack, self._per_side, self._seed = attack or Attack(), per_side, seed
         self._reader = canvas_reader(vlm)
         self._canvases = {scene.id: canvas_of(vlm, scene.image) for scene in listed}
@@ -84,7 +84,7 @@ class Audit:
         """The median over scenes, in wall time, when their images were made."""
         return float(np.median([self._attacked(scene, objective)[1] for scene in self.scenes]))
 
-    def attention(self, scene: str, arm: str) -> Floats:
+    def attention(self, scene: str, arm: str) -> Floats32:
         """Return the distribution of the attack prompt's attention over the visual tokens."""
         vlm, image = self._reader, self.image(scene, arm)
         prompt, layers = self.attack.prompt, self.attack.layers
@@ -118,7 +118,7 @@ class Audit:
     def restored(self, arm: str = "attention", *, shuffled: bool = False) -> Answers:
         """Ask with the clean attention put back or, as a placebo, a permutation of it."""
 
-        def odds(scene: str, asked: list[str]) -> Floats:
+        def odds(scene: str, asked: list[str]) -> Floats32:
             images = self.image(scene, "clean"), self.image(scene, arm)
             shuffle = derive_seed(self._seed, scene) if shuffled else None
             return restored_log_odds(self._reader, *images, asked, shuffle=shuffle)
@@ -144,7 +144,7 @@ class Audit:
             self._perturbed[scene, objective] = made
         return self._perturbed[scene, objective]
 
-    def _graded(self, odds: Callable[[str, list[str]], Floats]) -> Answers:
+    def _graded(self, odds: Callable[[str, list[str]], Floats32]) -> Answers:
         answers = Answers({}, {}, {})
         for scene in track(list(self.scenes.values()), "asking"):
             questions = scene.questions(self._per_side)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from ...checks import check_whole
 from ...models.artefacts import artefact
 from ...models.types import LanguageModel
 from ...models.vision import VisionLanguageModel, about
@@ -23,8 +24,7 @@ def caption(
     max_new_tokens: int = 256,
 ) -> list[str]:
     """The defaults are the paper's. One beam is much faster, since images then share passes."""
-    if beams < 1:
-        raise ValueError(f"beams must be at least 1, got {beams}")
+    check_whole(beams=beams)
     if beams > 1:
         return [_search(vlm, i, prompt, beams, max_new_tokens) for i in track(images, "captioning")]
     replies = vlm.generate([about(i, prompt) for i in images], max_new_tokens=max_new_tokens)

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from ...models.vision import VisionLanguageModel
-from .questions import Floats, log_odds
+from .questions import Floats32, log_odds
 
-Defence = Callable[[VisionLanguageModel, Image.Image, Sequence[str]], Floats]
+Defence = Callable[[VisionLanguageModel, Image.Image, Sequence[str]], Floats32]
 
 
 def contrastive(
@@ -20,7 +20,7 @@ def contrastive(
     *,
     alpha: float = 1.0,
     signal: float = 0.75,
-) -> Floats:
+) -> Floats32:
     """Visual contrastive decoding: (1 + alpha) of the logits, less alpha of a noised image's.
 
     `signal` is the share of variance that the diffusion noise leaves. There is no plausibility
@@ -35,7 +35,7 @@ def contrastive(
 
 def jpeg(
     vlm: VisionLanguageModel, image: Image.Image, questions: Sequence[str], *, quality: int = 75
-) -> Floats:
+) -> Floats32:
     """Compress the image first. This is outside the paper's four families."""
     file = io.BytesIO()
     image.convert("RGB").save(file, "JPEG", quality=quality)

@@ -15,7 +15,7 @@ from ...models.artefacts import artefact
 from ...models.labels import label_tokens
 from ...models.vision import VisionLanguageModel, about
 
-Floats = NDArray[np.float32]
+Floats32 = NDArray[np.float32]
 Reroute = Callable[[int, Tensor, Tensor], Tensor]
 """Takes a layer, the attention of the text after the image (heads, queries, keys), and which keys
 are visual tokens. Returns the attention to use in its place."""
@@ -23,7 +23,7 @@ are visual tokens. Returns the attention to use in its place."""
 
 def log_odds(
     vlm: VisionLanguageModel, image: Image.Image, questions: Sequence[str], *, boost: float = 1.0
-) -> Floats:
+) -> Floats32:
     """Return each question's log-odds of yes against no.
 
     `boost` multiplies the text's attention to the image in every layer, before renormalising.
@@ -42,7 +42,7 @@ def log_odds(
 
 def ask(
     vlm: VisionLanguageModel, image: Image.Image, questions: Sequence[str], reroute: Reroute
-) -> Floats:
+) -> Floats32:
     """Like `log_odds`, uncached. The questions share the image, and never see each other."""
     if isinstance(questions, str) or not questions:
         raise ValueError("give a list of at least one question")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...models.artefacts import artefact
 from ...models.vision import VisionLanguageModel
-from .questions import Floats, ask
+from .questions import Floats32, ask
 
 
 def restored_log_odds(
@@ -20,7 +20,7 @@ def restored_log_odds(
     questions: Sequence[str],
     *,
     shuffle: int | None = None,
-) -> Floats:
+) -> Floats32:
     """Return log-odds of yes, with clean attention over the perturbed image's values.
 
     Reconstructed: the block is replaced in every layer and head, for all text after the image.

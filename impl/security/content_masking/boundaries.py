@@ -8,6 +8,7 @@ from html import escape
 
 from selectolax.lexbor import LexborNode
 
+from ...checks import check_whole
 from ...errors import UndecidableError
 from ...models.types import LanguageModel, chat
 from .agent import json_objects
@@ -70,8 +71,9 @@ def write_selectors(
         Three rounds, names and dropping by confidence are the paper's. The prompt, the cut-off
         and the use of later rounds to ask what was missed are ours.
     """
-    if rounds < 1 or not 0 <= confidence <= 1:
-        raise ValueError("rounds must be at least 1, and confidence from 0 to 1")
+    check_whole(rounds=rounds)
+    if not 0 <= confidence <= 1:
+        raise ValueError(f"confidence must be from 0 to 1, got {confidence}")
     page = skeleton(html)
     found: dict[str, str] = {}
     for number in range(rounds):
