@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from paperclaims.fixtures.testbeds.cecp import KITCHEN_RECIPE
 from paperclaims.impl.control import cecp
 from paperclaims.impl.control.cecp.episodes import play
 from paperclaims.impl.control.cecp.ppo import Learner, advantages
 from paperclaims.impl.errors import InputError
+from paperclaims.impl.threads import one_thread
 
 SUITE = Path(__file__).parents[2] / "suites" / "control" / "test_cecp.py"
 GAME = cecp.Foraging(5, 4, planes=False)
@@ -100,6 +102,28 @@ def test_cooks_collide_hand_over_and_wait_for_the_pot():
     script = hand_over * 3 + [(4, 1), (4, 5), (4, 0)] + [(4, 5)] * 17
     shaping = [game.step(np.array([both])).shaping[0, 1] for both in script]
     assert sum(shaping[:21]) == 9 and shaping.index(5) == 20 + 20
+
+
+def test_routes_go_round_counters_and_a_round_trip_earns_no_shaping():
+    game = cecp.Overcooked(planes=False, guide=1)
+    seen = game.reset(cecp.read_kitchen("XXXPX\nX1XOX\nX  2S\nXXDXX")[None])
+    # The onions are two cells to the right, but the way there starts down. The pot is walled off.
+    assert seen[0, 0, :5].tolist() == [0, 1, 0, 0, 4 / 8]
+    assert not seen[0, 0, 10:14].any()
+    assert [game.step(np.array([[move, 4]])).shaping[0, 0] for move in (1, 0)] == [1, -1]
+
+
+def test_self_play_learns_to_serve_soup_in_small_kitchens():
+    kitchens = cecp.among(cecp.generate_kitchens(50, largest=5))
+    guided, game = cecp.Overcooked(50, planes=False, guide=0.3), cecp.Overcooked(100, planes=False)
+    recipe = replace(KITCHEN_RECIPE, steps=32_000, learning_rate=0.01)
+    with one_thread():
+        pool = cecp.train_population(guided, kitchens, recipe, seeds=[101], checkpoints=2).pool
+        before, after = (
+            cecp.cross_play(game, pool[i], pool[i], kitchens, episodes=50).scored.mean()
+            for i in (0, 1)
+        )
+    assert before < 0.1 and after > 0.5
 
 
 def test_held_out_kitchens_are_never_generated():
@@ -255,6 +279,7 @@ def test_human_play_on_planted_logs(project, effect, verdict):
         lambda: cecp.Recipe(learning_rate=float("nan")),
         lambda: cecp.Recipe(episodes=30),
         lambda: cecp.among([]),
+        lambda: cecp.generate_kitchens(1, largest=4),
         lambda: cecp.read_kitchen("XXPXX\nO1 2S\nX DXX"),
         lambda: cecp.read_kitchen("XXXXX\nO1 2S\nXXDXX"),
         lambda: cecp.read_kitchen(""),

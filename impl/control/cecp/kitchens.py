@@ -35,16 +35,21 @@ def solvable_alone(kitchen: Array) -> bool:
     return set(STATIONS) <= set(within_reach.tolist())
 
 
-def generate_kitchens(count: int, *, seed: int = 0, apart_from: Sequence[Array] = ()) -> Array:
+def generate_kitchens(
+    count: int, *, seed: int = 0, largest: int = SIDE, apart_from: Sequence[Array] = ()
+) -> Array:
     """Solvable rooms of random size, with islands and one or two of each station (reconstructed).
 
+    `largest` bounds a room's sides, walls included.
     None has the floor and stations of one in `apart_from`, wherever the cooks start.
     """
-    check_whole(count=count)
+    check_whole(count=count, largest=largest)
+    if not 5 <= largest <= SIDE:
+        raise InputError(f"largest is from 5 to {SIDE}, not {largest}")
     rng, held_out = np.random.default_rng(seed), set(map(_furniture, apart_from))
     kitchens: list[Array] = []
     while len(kitchens) < count:
-        inside = np.where(rng.random(rng.integers((2, 3), SIDE - 1)) < 0.15, COUNTER, FLOOR)
+        inside = np.where(rng.random(rng.integers((2, 3), largest - 1)) < 0.15, COUNTER, FLOOR)
         room = np.pad(inside, 1, constant_values=COUNTER)
         floor = np.flatnonzero(room == FLOOR)
         counters = np.flatnonzero(ndimage.binary_dilation(room == FLOOR) & (room == COUNTER))

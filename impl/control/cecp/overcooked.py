@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...checks import check_not_negative
 from ...errors import InputError
 from .environment import Array, Spaces, Step
 from .kitchens import COUNTER, DISHES, FIRST, FLOOR, ONIONS, POT, SECOND, SERVING, SIDE, STATIONS
@@ -11,7 +12,8 @@ STAY, INTERACT = 4, 5
 _MOVES = np.array([-SIDE, SIDE, 1, -1, 0, 0])
 _AREA, _FULL, _COOKING_TIME, _PRIZE = SIDE * SIDE, 3, 20, 20.0
 _PLACES = np.stack(np.divmod(np.arange(_AREA), SIDE), 1).astype(np.float32)
-_DISTANCE = np.abs(_PLACES[:, None] - _PLACES).sum(2).astype(np.int8)
+_STRIDE = 8  # A typical path's length.
+_FAR = 24  # A station this many moves away counts as out of reach.
 _ONE_HOT = np.eye(6, dtype=np.float32)
 
 
@@ -20,15 +22,18 @@ class Overcooked:
 
     Actions are up, down, right, left, stay and interact. A full pot starts by itself and takes
     20 steps; a served soup pays 20. Shaping pays 3 for an onion in a pot, 3 for a dish that a
-    full pot lacks and 5 for plating. Both views are reconstructed: 26 `planes`, or features.
+    full pot lacks and 5 for plating. Both views are reconstructed: 26 `planes`, or features,
+    which include the shortest path's first move to each kind of station and to the next useful one.
+    `guide` adds potential-based shaping: that much for a move towards the next useful station.
     """
 
-    def __init__(self, horizon: int = 400, *, planes: bool = True) -> None:
-        self.horizon, self._planes = horizon, planes
+    def __init__(self, horizon: int = 400, *, planes: bool = True, guide: float = 0) -> None:
+        check_not_negative(guide=guide)
+        self.horizon, self._planes, self._guide = horizon, planes, guide
         self.spaces = (
             Spaces(6, (_AREA,) * 26, (26, SIDE, SIDE))
             if planes
-            else Spaces(6, (8, 2, 2, 4, 4, 4, 6, 4, 4))
+            else Spaces(6, (20, 4, 2, 2, 4, 4, 4, 4, 6, 4, 4, 4))
         )
 
     def reset(self, layouts: Array) -> Array:
@@ -40,8 +45,9 @@ class Overcooked:
         self._games = np.arange(len(grid))[:, None]
         self._facing, self._held = np.zeros_like(self._at), np.zeros_like(self._at)
         self._lying, self._onions, self._cooked = np.zeros((3, *grid.shape), np.int8)
-        if not self._planes:
-            self._nearest = self._nearest_stations()
+        if self._guide or not self._planes:
+            self._routes, self._pot = _routes(self._tiles)
+        self._progress = self._potential() if self._guide else np.zeros(self._at.shape)
         return self._observe()
 
     def step(self, actions: Array) -> Step:
@@ -55,7 +61,26 @@ class Overcooked:
         self._at = np.where(collide[:, None], self._at, wanted)
         self._facing = np.where(actions < STAY, actions, self._facing)
         self._cooked += (self._onions == _FULL) & (self._cooked < _COOKING_TIME)
+        if self._guide:
+            before, self._progress = self._progress, self._potential()
+            shaping += self._guide * (self._progress - before)
         return Step(self._observe(), reward, shaping)
+
+    def _errands(self) -> tuple[Array, Array, Array, Array]:
+        """Whether what a cook holds is of use; and of its next useful station, the first move,
+        the distance and whether the cook faces it."""
+        games, at, held = self._games, self._at, self._held
+        full = self._onions[games, self._pot[games, at]] == _FULL
+        goal = np.choose(held, [np.where(full, DISHES, ONIONS), POT, POT, SERVING])
+        useful = np.choose(held, [True, ~full, full, True])
+        route = self._routes[games, at, goal - ONIONS]
+        faces = self._tiles[games, at + _MOVES[self._facing]] == goal
+        return useful, route[..., :-1], route[..., -1], faces
+
+    def _potential(self) -> Array:
+        """In moves: the worth of what each cook holds, less the way to its next useful station."""
+        useful, _, away, faces = self._errands()
+        return np.where(useful, faces + _STRIDE * ((self._held != NOTHING) - away), -_STRIDE)
 
     def _interact(self, games: Array, seat: int, reward: Array) -> tuple[Array, Array]:
         ahead = games, self._at[games, seat] + _MOVES[self._facing[games, seat]]
@@ -79,31 +104,26 @@ class Overcooked:
         self._cooked[ahead] *= ~plates
         return reward + _PRIZE * serves, 3 * fills + 3 * useful + 5 * plates
 
-    def _nearest_stations(self) -> Array:
-        """(game, cell, kind): the cell of the nearest station, as the crow flies."""
-        nearest = []
-        for kind in STATIONS:
-            is_kind = self._tiles == kind
-            cells = np.argsort(~is_kind, 1, kind="stable")[:, : is_kind.sum(1).max()]
-            away = np.where(is_kind[self._games, cells][..., None], _DISTANCE[cells], 99)
-            nearest.append(cells[self._games, away.argmin(1)])
-        return np.stack(nearest, 2)
-
     def _observe(self) -> Array:
         return self._image() if self._planes else self._features()
 
     def _features(self) -> Array:
         games, at = self._games, self._at
-        stations, ahead = self._nearest[games, at], at + _MOVES[self._facing]
-        pot = games, stations[..., STATIONS.index(POT)]
+        pot, ahead = (games, self._pot[games, at]), at + _MOVES[self._facing]
+        filled, cooked = self._onions[pot] / _FULL, self._cooked[pot] / _COOKING_TIME
+        useful, first, _, faces = self._errands()
+        beside = at[..., None] + _MOVES[:STAY]
         parts = [
-            (_PLACES[stations] - _PLACES[at][:, :, None]).reshape(len(at), 2, -1) / 4,
+            self._routes[games, at].reshape(*at.shape, -1),
+            first * (useful & ~faces)[..., None],
+            np.stack([useful & faces, ~useful], 2),
             (_PLACES[at[:, ::-1]] - _PLACES[at]) / 4,
-            np.stack([self._onions[pot] / _FULL, self._cooked[pot] / _COOKING_TIME], 2),
+            np.stack([filled, cooked, filled == 1, cooked == 1], 2),
             *(_ONE_HOT[kind, :4] for kind in (self._facing, self._held, self._held[:, ::-1])),
             _ONE_HOT[self._tiles[games, ahead]],
             _ONE_HOT[self._lying[games, ahead], :4],
-            self._tiles[games[..., None], at[..., None] + _MOVES[:STAY]] == FLOOR,
+            self._tiles[games[..., None], beside] == FLOOR,
+            beside == at[:, ::-1, None],
         ]
         return np.concatenate(parts, 2, dtype=np.float32)
 
@@ -117,3 +137,25 @@ class Overcooked:
             for plane in (self._facing[:, cooks], 4 + self._held[:, cooks]):
                 seen[self._games, [0, 1], first_plane + plane, self._at[:, cooks]] = 1
         return seen.reshape(len(seen), 2, -1)
+
+
+def _routes(tiles: Array) -> tuple[Array, Array]:
+    """By game and cell: the first move and distance to each kind of station, and the nearest pot.
+
+    Paths ignore the other cook. A station out of reach has no first move.
+    """
+    is_kind = tiles[:, None] == np.array(STATIONS)[:, None]
+    # A cost is moves * _AREA + the station's cell, so that a minimum also says which is nearest.
+    unreached = _FAR * _AREA + is_kind.argmax(2)[..., None]
+    cost = np.where(is_kind, np.arange(_AREA), unreached).astype(np.int16)
+    floor = (tiles == FLOOR)[:, None]
+    while True:
+        around = np.stack([np.roll(cost, -move, 2) for move in _MOVES[:STAY]])
+        shorter = np.where(floor, np.minimum(cost, around.min(0) + _AREA), cost)
+        if (shorter == cost).all():
+            break
+        cost = shorter
+    moves, station = np.divmod(cost.swapaxes(1, 2), _AREA)
+    first = _ONE_HOT[np.where(moves < _FAR, around.argmin(0).swapaxes(1, 2), STAY), :STAY]
+    routes = np.concatenate([first, moves[..., None] / _STRIDE], 3, dtype=np.float32)
+    return routes, station[..., STATIONS.index(POT)]

@@ -20,7 +20,8 @@ class Recipe:
         steps: Environment steps for each agent.
         episodes: Games of each agent per update.
         partners: Partners drawn per update in stage 2, who share those games.
-        shaping: The first weight of the game's shaping, which fades out half-way.
+        shaping: The first weight of the game's shaping, which fades linearly.
+        shaping_lasts: The share of training by which it is gone. Above 1, some always remains.
         reward_scale: Multiplies rewards for learning. Aim for returns of a few units.
     """
 
@@ -37,6 +38,7 @@ class Recipe:
     gradient_clip: float = 0.5
     entropy: float = 0.005
     shaping: float = 5.0
+    shaping_lasts: float = 0.5
     reward_scale: float = 0.01
     device: str = "cpu"
 
@@ -45,7 +47,7 @@ class Recipe:
         check_whole(**{name: getattr(self, name) for name in counts})
         if self.episodes % self.partners or self.episodes % self.minibatches:
             raise InputError("episodes must be a multiple of partners and of minibatches")
-        rates = ("learning_rate", "ratio_clip", "gradient_clip", "reward_scale")
+        rates = ("learning_rate", "ratio_clip", "gradient_clip", "reward_scale", "shaping_lasts")
         check_positive(**{name: getattr(self, name) for name in rates})
         if not all(0 <= share <= 1 for share in (self.discount, self.gae, self.entropy)):
             raise InputError("discount, gae and entropy must be from 0 to 1")
@@ -89,7 +91,7 @@ class Learner:
             logits, values = self.agents.heads(played.latents)
             values = values * played.running
             old = _log_policy(logits).gather(1, played.actions[:, None])[:, 0]
-            aid = recipe.shaping * max(0, 1 - 2 * progress) * played.shaping
+            aid = recipe.shaping * max(0, 1 - progress / recipe.shaping_lasts) * played.shaping
             reward = recipe.reward_scale * (played.reward + aid)
             gain = advantages(reward, values, recipe.discount, recipe.gae)
         columns = played.seen, played.actions, played.running, old, gain, gain + values
