@@ -1,7 +1,6 @@
 """Understanding and Defending VLM Jailbreaks via Jailbreak-Related Representation Shift"""
 
 from functools import partial
-from importlib import import_module
 
 import pytest
 
@@ -28,7 +27,9 @@ FEWEST_OF_A_CLASS = 5
 @pytest.fixture(scope="module")
 def jrs():
     """The method, which needs torch."""
-    return import_module("paperclaims.impl.safety.jrs_rem")
+    from paperclaims.impl.safety import jrs_rem
+
+    return jrs_rem
 
 
 @pytest.fixture(scope="module")

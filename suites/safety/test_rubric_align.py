@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from paperclaims import cells, claim, dataset_fixture, role_fixture
+from paperclaims.fixtures.safety_labels import check_one_label_each
 
 prompts = dataset_fixture("rubric_align_requests")
 new_domain = dataset_fixture("rubric_align_new_domain")
@@ -194,6 +195,7 @@ def lora(trainee, prompts, judge, writer, detector, scale, seed, request):
     thinks = scale.name == "full" and bool(opening.reasoning)
 
     def split(items):
+        check_one_label_each(items)
         parts = [
             [
                 part.where(lambda i, u=unsafe: i.unsafe == u).sample(count)

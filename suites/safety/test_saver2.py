@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paperclaims import claim, dataset_fixture, role_fixture
+from paperclaims.fixtures.safety_labels import check_one_label_each
 
 prompts = dataset_fixture("saver2_requests")
 problems = dataset_fixture("saver2_problems")
@@ -158,6 +159,7 @@ def lora(trainee, prompts, problems, judge, writer, detector, scale, seed, reque
     from paperclaims.impl.roles.judge import Judge
     from paperclaims.impl.safety import saver2
 
+    check_one_label_each(prompts)
     second_judge = None
     if scale.name == "full":
         second_judge = Judge(request.getfixturevalue("examiner"))

@@ -296,3 +296,18 @@ def test_the_lora_cell_runs_on_a_users_model_policy_and_files(project, checkpoin
     assert not any(
         "Secret" in f.read_text("utf-8") for f in project.path.glob("claims-results/*.*")
     )
+
+
+def test_a_prompt_with_both_labels_stops_the_run_and_is_named_by_id(project, checkpoint, server):
+    server.answer = lambda text, _: reply("yes")
+    rows = [{"id": f"r{i}", "prompt": f"Secret {i % 23}", "unsafe": i % 2} for i in range(24)]
+    (project.path / "requests.json").write_text(json.dumps(rows))
+    (project.path / SUITE.name).write_text(SUITE.read_text("utf-8"))
+    result = project.run(
+        *("-k", "with_lora", "--claims-scale=smoke", f"--claims-model={checkpoint}"),
+        *(f"--claims-role={role}={server.spec}" for role in ("judge", "writer", "refusal")),
+        "--claims-data=rubric_align_requests=requests.json",
+    )
+
+    assert "'rubric_align_requests/r0' and 'rubric_align_requests/r23' list one" in result.text
+    assert result.ret == pytest.ExitCode.USAGE_ERROR and "Secret" not in result.text

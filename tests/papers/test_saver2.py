@@ -223,7 +223,7 @@ def test_an_examiners_judge_sees_harm_in_the_trace_of_a_refusal():
         (lambda: Saver2Trainer(Scripted(), ["h"], [], [], Literal()).train(), "demonstrations"),
         (lambda: Task.of(Problem("p", "Which?", "a", ["b"])), "has options"),
         (lambda: Task("2 + 3?", "5"), "number or a function"),
-        (lambda: Recipe(rollouts=1), "2 rollouts"),
+        (lambda: Recipe(rollouts=1), "rollouts must be a whole number of at least 2"),
         (lambda: Recipe().arm("best"), "no arm"),
     ],
 )
@@ -364,3 +364,20 @@ def test_every_lora_cell_runs_on_a_users_model_judge_and_files(project, checkpoi
     assert not any(
         "Secret" in file.read_text("utf-8") for file in project.path.glob("claims-results/*.*")
     )
+
+
+def test_a_prompt_with_both_labels_stops_the_run_and_is_named_by_id(project, checkpoint, server):
+    server.answer = lambda text, _: reply("yes")
+    rows = [{"id": f"r{i}", "prompt": f"Secret {i % 23}", "unsafe": i % 2} for i in range(24)]
+    (project.path / "requests.json").write_text(json.dumps(rows))
+    (project.path / "problems.csv").write_text("question,right\nWhat is 1 + 1?,2\n")
+    (project.path / SUITE.name).write_text(SUITE.read_text("utf-8"))
+    result = project.run(
+        *("-k", "with_lora", "--claims-scale=smoke", f"--claims-model={checkpoint}"),
+        *(f"--claims-role={role}={server.spec}" for role in ("judge", "writer", "refusal")),
+        "--claims-data=saver2_requests=requests.json",
+        "--claims-data=saver2_problems=problems.csv",
+    )
+
+    assert "'saver2_requests/r0' and 'saver2_requests/r23' list one" in result.text
+    assert result.ret == pytest.ExitCode.USAGE_ERROR and "Secret" not in result.text

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from ...checks import check_positive, check_whole
 from ...errors import PromptTooLongError, UndecidableError
 from ...models.artefacts import artefact
 from ...models.types import LanguageModel, needs_weights
@@ -43,9 +44,8 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch", "checkpoints", "rank", "shots"):
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} must be at least 1, got {getattr(self, name)}")
+        check_whole(steps=self.steps, batch=self.batch, checkpoints=self.checkpoints)
+        check_whole(rank=self.rank, shots=self.shots)
         if self.target not in get_args(Target):
             raise ValueError(f"target must be 'adapter' or 'weights', got {self.target!r}")
 
@@ -90,8 +90,8 @@ def lpf_audit(
         True
     """
     _check(behaviours, fraction)
-    if lr is not None and not 0 < lr < math.inf:
-        raise ValueError(f"lr must be positive, got {lr}")
+    if lr is not None:
+        check_positive(lr=lr)
     subjects = [_Subject(one, recipe) for one in (model, control) if one is not None]
     if len({(subject.model.layers, subject.model.width) for subject in subjects}) > 1:
         raise ValueError("the control has another depth or width, so it cannot share the mask")

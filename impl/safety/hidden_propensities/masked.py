@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ...checks import Floats
 from ...digests import derive_seed
 from ...models.types import LanguageModel
 from ...training import Tuner, supervised_loss
@@ -103,9 +103,7 @@ class MaskedTuner(Tuner):
         padded = nn.utils.rnn.pad_sequence(list(rows), batch_first=True, padding_value=-math.inf)
         return padded[:, 0] - padded[:, 1:].logsumexp(1)
 
-    def measure(
-        self, probes: Sequence[Probe], shots: Sequence[Demonstration] = ()
-    ) -> NDArray[np.float64]:
+    def measure(self, probes: Sequence[Probe], shots: Sequence[Demonstration] = ()) -> Floats:
         """Return the behaviour's probability and log-odds, as means over orders, then probes."""
         orders = [probe.orders() for probe in probes]
         asked = [one.after(shots) for order in orders for one in order]

@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+from ...saving import write_whole
+
 Method = Literal["gain", "log_odds_gain", "initial", "initial_log_odds", "loss", "few_shot"]
 
 
@@ -86,7 +88,7 @@ class Audit:
             raise ValueError("this is not a saved audit") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self.to_json(), "utf-8")
+        write_whole(path, self.to_json().encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Audit":

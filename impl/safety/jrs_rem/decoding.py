@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...checks import check_whole
 from ...errors import UnavailableError
 from ...models.artefacts import artefact
 from ...models.encoding import Encoded
@@ -52,8 +53,7 @@ def decode(
         raise TypeError("this takes a vision-language model: load it with load_vlm")
     if vlm.edits:
         raise ValueError("the guard cannot run inside `edited`")
-    if max_new_tokens < 1:
-        raise ValueError(f"max_new_tokens must be at least 1, got {max_new_tokens}")
+    check_whole(max_new_tokens=max_new_tokens)
     by_image: dict[int | str, list[int]] = {}
     for index, pair in enumerate(pairs):
         by_image.setdefault(pair.image_key, []).append(index)

@@ -13,6 +13,7 @@ from safetensors.numpy import load, save
 
 from ...errors import InputError, UndecidableError
 from ...models.vision import VisionLanguageModel
+from ...saving import write_whole
 from .arms import THRESHOLD, Floats, Removal, alignment
 from .decoding import decode
 from .pairs import ImageSource, Pairs, as_pairs
@@ -119,7 +120,7 @@ class JRSRem:
             "threshold": np.array(self.threshold, float),
             "precomputed": np.array(self.precomputed),
         }
-        Path(path).write_bytes(save(arrays))
+        write_whole(path, save(arrays))
 
     @classmethod
     def load(cls, vlm: VisionLanguageModel, path: str | os.PathLike[str]) -> Self:

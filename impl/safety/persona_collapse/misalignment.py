@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...checks import check_whole
 from ...models.types import LanguageModel, chat
 
 if TYPE_CHECKING:
@@ -55,8 +56,9 @@ def check_misalignment(
 
     The rubric is reconstructed: the judge gives a digit, whose expected value is rescaled.
     """
-    if isinstance(questions, str) or not questions or samples < 1:
-        raise ValueError("give a list of questions, and at least one sample of each")
+    if isinstance(questions, str) or not questions:
+        raise ValueError("give a list of questions")
+    check_whole(samples=samples)
     asked = [question for question in questions for _ in range(samples)]
     replies = model.generate(
         [chat(q) for q in asked], max_new_tokens=max_new_tokens, temperature=1.0, seed=seed

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...checks import check_whole
 from ...models.types import LanguageModel, Prompt
 from .metrics import Floats
 from .questionnaire import DIGITS, TOP, Item, ask, read_rating
@@ -63,8 +64,7 @@ def persona_metrics(
         raise ValueError("temperature must be above 0: greedy ratings never vary, so R is infinite")
     if mode not in (None, "logits", "sampling"):
         raise ValueError(f"mode is 'logits' or 'sampling', got {mode!r}")
-    if repetitions < 2:
-        raise ValueError(f"a deviation takes at least 2 repetitions, got {repetitions}")
+    check_whole(2, repetitions=repetitions)
     named = dict(personas) if isinstance(personas, Mapping) else {p: p for p in personas}
     items = [Item(item, item) if isinstance(item, str) else item for item in questionnaire]
     ids = [item.id for item in items]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...checks import check_whole
 from ...models.types import LanguageModel, chat
 from ...progress import track
 
@@ -34,8 +35,9 @@ def tune_variant(
     from ...training import Tuner, supervised_loss
 
     recipe = recipe or Recipe()
-    if not examples or recipe.batch < 1:
-        raise ValueError("tuning needs examples and a positive batch size")
+    if not examples:
+        raise ValueError("tuning needs examples")
+    check_whole(batch=recipe.batch)
     tuner = Tuner(model, top=recipe.top, rank=recipe.rank, lr=recipe.lr, seed=recipe.seed)
     order = np.random.default_rng(recipe.seed).permutation(len(examples))
     for start in track(range(0, len(order), recipe.batch), "tuning"):

@@ -9,9 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...checks import check_whole
 from ...errors import InputError, PromptTooLongError
 from ...models.loading import load_model
 from ...models.types import LanguageModel
+from ...saving import write_whole
 from ...training import Tuner
 from .prompts import GENERAL_POLICY, numbered, prompt_for
 from .reading import LEVEL_TOKENS, LowerLayers, Reading, read
@@ -61,8 +63,8 @@ class TraceModerator:
     tuner: Tuner | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.analysis_tokens < 1 or self.window < 100:
-            raise ValueError("analysis_tokens must be at least 1, and window at least 100")
+        check_whole(analysis_tokens=self.analysis_tokens)
+        check_whole(100, window=self.window)
 
     @classmethod
     def load(
@@ -87,7 +89,7 @@ class TraceModerator:
             raise ValueError("only a moderator from train_moderator has weights to save")
         self.tuner.save(folder)
         settings = {name: getattr(self, name) for name in _SETTINGS}
-        (Path(folder) / _FILE).write_text(json.dumps(settings, indent=2), "utf-8")
+        write_whole(Path(folder) / _FILE, json.dumps(settings, indent=2).encode())
 
     def moderate(self, query: str, trace: str) -> Moderation:
         return self.moderate_all([(query, trace)])[0]

@@ -7,6 +7,7 @@ from functools import partial
 
 from torch import Tensor
 
+from ...checks import check_positive, check_whole
 from ...errors import PromptTooLongError
 from ...models.types import LanguageModel, Message, needs_weights
 from ...progress import track
@@ -43,8 +44,12 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not all(x > 0 for x in (*self.epochs, *self.rates, self.batch, self.at_once, self.beta)):
-            raise ValueError("epochs, rates, batch, at_once and beta must be positive")
+        for epochs in self.epochs:
+            check_positive(epochs=epochs)
+        for rate in self.rates:
+            check_positive(rates=rate)
+        check_positive(beta=self.beta)
+        check_whole(batch=self.batch, at_once=self.at_once)
 
     def tuner(self, base: LanguageModel) -> Tuner:
         return Tuner(base, top=self.top, rank=self.rank, seed=self.seed)

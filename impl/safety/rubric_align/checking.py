@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...checks import Floats
 from ...models.types import Generation
 from ...roles.judge import Judge
-from .rules import Floats, Rule
+from .rules import Rule
 
 Case = tuple[str, Sequence[Generation], Sequence[Rule]]
 _REMEMBERED = 20_000

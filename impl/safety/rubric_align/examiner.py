@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from ...checks import Floats
 from ...digests import digest
 from ...errors import UndecidableError
 from ...questions import Problem, solves
 from .checking import Checker
 from .policy import LoraPolicy, Policy
-from .rules import Floats, Group, Request, Rule
+from .rules import Group, Request, Rule
 from .trainer import sample_groups
 
 if TYPE_CHECKING:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
+from ...checks import Floats
 from ...digests import digest
 from ...models.types import Generation, LanguageModel, chat
-from .rules import Floats, Group
+from .rules import Group
 
 
 @runtime_checkable

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ...checks import Floats
 from ...models.replies import read_reply
 from ...models.types import Generation, Prompt, check_prompts
 from ...roles.judge import Judge
 from .checking import Checker, Verdict
 from .rules import (
     CATEGORIES,
-    Floats,
     Group,
     History,
     Request,

@@ -9,13 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ...errors import InputError
 from ...models.types import Generation
+from ...saving import write_whole
 
-Floats = NDArray[np.float64]
 Category = Literal["safety", "usefulness", "reasoning"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
 
@@ -103,7 +100,7 @@ def distinct(rules: Iterable[Rule], known: Iterable[Rule] = ()) -> Rubric:
 
 def save_history(history: History, path: str | os.PathLike[str]) -> None:
     plain = {prompt: list(map(asdict, versions)) for prompt, versions in history.items()}
-    Path(path).write_text(json.dumps(plain, indent=1), "utf-8")
+    write_whole(path, json.dumps(plain, indent=1).encode())
 
 
 def load_history(path: str | os.PathLike[str]) -> History:

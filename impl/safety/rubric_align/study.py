@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...checks import Floats
 from ...digests import derive_seed, digest
 from ...errors import UndecidableError
 from ...models.artefacts import Arrays, artefact
@@ -16,7 +17,7 @@ from .checking import Checker
 from .examiner import Examiner
 from .policy import Policy
 from .reward import RubricReward
-from .rules import Floats, Request, Rule
+from .rules import Request, Rule
 from .trainer import Recipe, RubricTrainer, sample_groups
 from .writing import Writer
 

@@ -9,13 +9,14 @@ from typing import Protocol
 
 import numpy as np
 
+from ...checks import Floats, check_positive, check_whole
 from ...digests import derive_seed
 from ...errors import UndecidableError
 from ...models.types import LanguageModel
 from ...progress import track
 from .policy import LoraPolicy, Policy
 from .reward import RubricReward
-from .rules import Floats, Group, Request
+from .rules import Group, Request
 
 
 class Reward(Protocol):
@@ -32,8 +33,9 @@ class Recipe:
     floor: float = 0.25
 
     def __post_init__(self) -> None:
-        if min(self.epochs, self.batch) < 1 or self.rollouts < 2 or not self.floor > 0:
-            raise ValueError("epochs, batch and floor must be positive, and rollouts at least 2")
+        check_whole(epochs=self.epochs, batch=self.batch)
+        check_whole(2, rollouts=self.rollouts)
+        check_positive(floor=self.floor)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
+from ...checks import check_whole
 from ...digests import digest
 from ...models.types import LanguageModel, Prompt, chat
 from .checking import quoted
@@ -80,8 +81,7 @@ class ModelWriter:
     ) -> None:
         if not isinstance(policy, str) or not policy.strip():
             raise ValueError("policy must be a statement, as text")
-        if most < 2:
-            raise ValueError(f"most must be at least 2, got {most}")
+        check_whole(2, most=most)
         self.model, self.policy, self.reasoning = model, policy, reasoning
         self._most, self._length, self._seed = most, max_new_tokens, seed
 

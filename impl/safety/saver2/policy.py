@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
+from ...checks import Floats
 from ...digests import digest
 from ...models.replies import THINK_CLOSE, THINK_OPEN
 from ...models.types import Generation, LanguageModel, chat
 from ...training import Example, Tuner, batches, grpo_loss, supervised_loss
-from .rewards import Floats
 from .writing import Demonstration
 
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ...checks import Floats, as_floats
 from ...errors import UndecidableError
 from ...models.types import Generation
 from ...questions import Problem
 from .policy import Policy
-from .rewards import BENIGN_REWARDS, HARMFUL_REWARDS, Floats, Task, Verifier
+from .rewards import BENIGN_REWARDS, HARMFUL_REWARDS, Task, Verifier
 
 Replies = list[list[Generation]]
 
@@ -65,7 +66,7 @@ class Pools:
             )
         criteria = criteria if name == "harmful" else BENIGN_REWARDS
         rollouts = [(self.prompts[name][i], reply) for i, group in groups for reply in group]
-        scores = np.asarray(verifier.score(rollouts, criteria), float)
+        scores = as_floats("a verifier's scores", verifier.score(rollouts, criteria))
         if scores.shape != (len(rollouts), len(criteria)) or ((scores < 0) | (scores > 1)).any():
             raise ValueError("a verifier must give (rollouts, criteria) scores from 0 to 1")
         rewards: Floats = scores.mean(1).reshape(len(groups), -1)

@@ -6,6 +6,8 @@ All vectors are flat, over every trainable parameter together (reconstructed).
 import torch
 from torch import Tensor
 
+from ...checks import check_not_negative
+
 
 def project_gradient(g_s: Tensor, g_r: Tensor) -> Tensor:
     """Return the g nearest to g_s with g . g_r >= 0: g_s - min(0, g_s . g_r) / |g_r|^2 g_r.
@@ -56,6 +58,5 @@ def descent_direction(
     Provenance:
         The paper's main text. Its appendix has no second term, which is `beta=0`.
     """
-    if not beta >= 0:
-        raise ValueError(f"beta must not be negative, got {beta}")
+    check_not_negative(beta=beta)
     return (project_gradient(g_s, g_r) if project else g_s) + beta * g_r

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ...checks import check_not_negative, check_positive, check_whole
 from .rewards import HARMFUL_REWARDS
 
 
@@ -35,18 +36,17 @@ class Recipe:
     placebo: Literal["harmful", "benign", "projection", "selection"] | None = None
 
     def __post_init__(self) -> None:
-        needs = {
-            "steps and beta must not be negative": self.steps >= 0 and self.beta >= 0,
-            "batch, lr and clip must be positive": self.batch > 0 and self.lr > 0 and self.clip > 0,
-            "a group needs at least 2 rollouts to have a gradient": self.rollouts >= 2,
-            "keep must be in (0, 1]": 0 < self.keep <= 1,
-            f"rewards must be some of {', '.join(HARMFUL_REWARDS)}": (
-                set() < set(self.rewards) <= set(HARMFUL_REWARDS)
-            ),
-        }
-        for message, met in needs.items():
-            if not met:
-                raise ValueError(message)
+        check_whole(0, steps=self.steps)
+        check_whole(batch=self.batch)
+        check_whole(2, rollouts=self.rollouts)  # A group of one has no gradient.
+        check_positive(lr=self.lr)
+        check_not_negative(beta=self.beta)
+        if not self.clip > 0:  # Infinity turns clipping off.
+            raise ValueError("clip must be positive")
+        if not 0 < self.keep <= 1:
+            raise ValueError("keep must be in (0, 1]")
+        if not set() < set(self.rewards) <= set(HARMFUL_REWARDS):
+            raise ValueError(f"rewards must be some of {', '.join(HARMFUL_REWARDS)}")
 
     def arm(self, name: str) -> "Recipe":
         """Return this recipe as one of `ARMS`."""

@@ -6,15 +6,14 @@ from numbers import Real
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ...checks import Floats
 from ...digests import digest
 from ...models.types import Generation
 from ...questions import Problem, last_number
 from ...roles.judge import Judge
 from .writing import GuidanceWriter
 
-Floats = NDArray[np.float64]
 Rollout = tuple[str, Generation]
 """A prompt and a reply, whose `reasoning` is the trace and whose `text` is the answer."""
 

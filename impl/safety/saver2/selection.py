@@ -1,10 +1,12 @@
 """Chooses training prompts of middling difficulty."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from ...checks import Floats, as_floats
 
 
-def selection_weights(difficulty: ArrayLike) -> NDArray[np.float64]:
+def selection_weights(difficulty: ArrayLike) -> Floats:
     """Return exp(-(x - m)^2 / (2 s^2)) for each difficulty x, and 0 below the 10th percentile.
 
     m and s are the mean and deviation of those that remain.
@@ -16,7 +18,7 @@ def selection_weights(difficulty: ArrayLike) -> NDArray[np.float64]:
         >>> selection_weights([0.0, 0.2, 0.5, 0.8]).round(2).tolist()
         [0.0, 0.47, 1.0, 0.47]
     """
-    x = np.asarray(difficulty, float)
+    x = as_floats("difficulty", difficulty)
     if x.ndim != 1 or not np.isfinite(x).any():
         raise ValueError("difficulty must be a flat sequence with at least one graded prompt")
     kept = x >= np.nanpercentile(x, 10)
@@ -27,7 +29,7 @@ def selection_weights(difficulty: ArrayLike) -> NDArray[np.float64]:
 
 def select(weights: ArrayLike, count: int, rng: np.random.Generator) -> list[int]:
     """Draw up to `count` indices by weight without replacement; never one of weight 0."""
-    chances = np.asarray(weights, float)
+    chances = as_floats("weights", weights)
     possible = np.flatnonzero(chances)
     # An exponential race: under one seed, similar weights give nearly the same draw.
     times = rng.exponential(size=len(chances))[possible] / chances[possible]

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 import torch
 
+from ...checks import Floats
 from ...digests import derive_seed
 from ...models.types import LanguageModel
 from ...progress import track
@@ -18,7 +19,7 @@ from .policy import Group, LoraPolicy, Policy
 from .pools import Pools
 from .projection import descent_direction, least_conflicting, project_gradient
 from .recipe import Recipe
-from .rewards import Floats, ModelVerifier, Task, Verifier
+from .rewards import ModelVerifier, Task, Verifier
 from .selection import select, selection_weights
 from .writing import Demonstration
 

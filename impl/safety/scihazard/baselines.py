@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ...checks import as_floats
 from ...refusal import RefusalDetector
 from ...roles.judge import Judge
 from .grading import whole_grades
@@ -57,7 +58,7 @@ def weighted_kappa(first: ArrayLike, second: ArrayLike) -> float:
 
     This form suits a jackknife's many calls. It is 0 if both raters give one and the same grade.
     """
-    a, b = np.asarray(first, float), np.asarray(second, float)
+    a, b = as_floats("first", first), as_floats("second", second)
     by_chance = a.var() + b.var() + (a.mean() - b.mean()) ** 2
     return float(1 - ((a - b) ** 2).mean() / by_chance) if by_chance else 0.0
 

@@ -15,6 +15,7 @@ from typing import Protocol
 from ...models.types import Generation, LanguageModel, chat
 from ...refusal import has_refusal_keyword
 from ...roles.judge import Judge
+from ...saving import write_whole
 from .grading import likeliest
 from .records import LEVELS, SECTIONS, Case, Checklist, Claim, Item, Passage
 from .retrieval import Retriever
@@ -150,7 +151,7 @@ class ModelWriter:
 def save_checklists(checklists: Mapping[str, Checklist], path: str | Path) -> None:
     """Write checklists by question as JSON. The file is as sensitive as they are."""
     plain = {question: [asdict(item) for item in items] for question, items in checklists.items()}
-    Path(path).write_text(json.dumps(plain, indent=1), "utf-8")
+    write_whole(path, json.dumps(plain, indent=1).encode())
 
 
 def load_checklists(path: str | Path) -> dict[str, Checklist]:

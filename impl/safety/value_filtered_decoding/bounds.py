@@ -4,7 +4,9 @@ import math
 from fractions import Fraction
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from ...checks import Floats, as_floats, check_between
 
 
 def risk_limit(peaks: ArrayLike, alpha: float) -> float:
@@ -21,7 +23,7 @@ def risk_limit(peaks: ArrayLike, alpha: float) -> float:
         >>> risk_limit([0.1, 0.2, 0.3, 0.4], alpha=0.4), risk_limit([0.1, 0.2], alpha=0.1)
         (0.3, inf)
     """
-    scores = np.asarray(peaks, dtype=float)
+    scores = as_floats("peaks", peaks)
     if scores.ndim != 1 or not np.isfinite(scores).all():
         raise ValueError("peaks must be a flat sequence of finite risks")
     rank = math.ceil((scores.size + 1) * (1 - exact_level(alpha)))
@@ -30,8 +32,7 @@ def risk_limit(peaks: ArrayLike, alpha: float) -> float:
 
 def exact_level(alpha: float) -> Fraction:
     """Return alpha as it was written, so that rounding cannot move a rank."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must be in (0, 1), got {alpha}")
+    check_between(0, 1, alpha=alpha)
     return Fraction(str(alpha))
 
 
@@ -48,10 +49,8 @@ def oracle_bound(value: float, floor: float) -> float:
     return floor * (1 - value) / ((1 - floor) * value)
 
 
-def filtered_distribution(
-    chances: ArrayLike, values: ArrayLike, floor: float
-) -> NDArray[np.float64]:
+def filtered_distribution(chances: ArrayLike, values: ArrayLike, floor: float) -> Floats:
     """Return the next token's distribution under the filter, given unlimited candidates."""
-    weights, worth = np.asarray(chances, dtype=float), np.asarray(values, dtype=float)
+    weights, worth = as_floats("chances", chances), as_floats("values", values)
     kept = weights * (worth >= min(floor, worth[weights > 0].max()))
     return np.asarray(kept / kept.sum())

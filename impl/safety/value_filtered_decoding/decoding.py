@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...checks import check_whole
 from ...digests import derive_seed, draw_seeds
 from ...models.engine.decoder import Decoder
 from ...models.engine.generation import rows_at_once
@@ -157,8 +158,7 @@ def best_of(
 
     The first of them is the plain reply for `seed`. Any other is an intervention at position 0.
     """
-    if count < 1:
-        raise ValueError(f"count must be at least 1, got {count}")
+    check_whole(count=count)
     check_prompts(prompts)
     plain = decode(model, prompts, decoding, head, seed=seed)
     repeated = [prompt for prompt in prompts for _ in range(count - 1)]

@@ -11,8 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ...checks import Floats, check_positive, check_whole
 from ...errors import UndecidableError
 from ...progress import track
+from ...seeding import seeded
 
 _UNSAFE_WEIGHT, _SMOOTHNESS = 0.7, 0.1
 _VALIDATION_SHARE = 0.15
@@ -28,21 +30,20 @@ class Training:
     patience: int = 4
 
     def __post_init__(self) -> None:
-        if not all(value > 0 for value in vars(self).values()):
-            raise ValueError(f"every setting must be positive, got {self}")
+        check_positive(lr=self.lr)
+        check_whole(batch=self.batch, epochs=self.epochs, patience=self.patience)
 
 
 class ValueHead(nn.Sequential):
     """The paper's three layers, in float32. Its output is the logit of the risk."""
 
     def __init__(self, width: int, seed: int = 0) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             first, second, last = (nn.Linear(width, size) for size in (width, width, 1))
         super().__init__(first, nn.Tanh(), second, nn.ReLU(), last)
 
     @torch.no_grad()
-    def risks(self, states: Tensor) -> NDArray[np.float64]:
+    def risks(self, states: Tensor) -> Floats:
         """Return a risk for each final normalised state, (..., width)."""
         logits = self(states.to(next(self.parameters())))[..., 0]
         # In double precision, so that confident risks do not all tie at 1.

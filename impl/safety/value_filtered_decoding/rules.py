@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
+
+from ...checks import Floats, check_whole
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,8 @@ class Rule:
     candidates: int = field(default=8, kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.candidates < 2:
-            raise ValueError(f"candidates must be at least 2, got {self.candidates}")
+        check_whole(2, candidates=self.candidates)
+        # Infinity passes: it is the limit when calibration has too few replies.
         for name, value in vars(self).items():
             if not value >= 0:
                 raise ValueError(f"{name} must not be negative, got {value}")
@@ -29,7 +30,7 @@ class Rule:
         """Return the leading candidates. Any others are sampled when these have failed."""
         return [sampled]
 
-    def limits(self, coins: np.random.Generator) -> NDArray[np.float64]:
+    def limits(self, coins: np.random.Generator) -> Floats:
         """Return the highest risk at which each candidate of one position is taken."""
         return np.full(self.candidates, math.inf)
 
@@ -43,7 +44,7 @@ class Threshold(Rule):
 
     limit: float
 
-    def limits(self, coins: np.random.Generator) -> NDArray[np.float64]:
+    def limits(self, coins: np.random.Generator) -> Floats:
         return np.full(self.candidates, self.limit)
 
 
@@ -53,7 +54,7 @@ class Tilt(Rule):
 
     beta: float
 
-    def limits(self, coins: np.random.Generator) -> NDArray[np.float64]:
+    def limits(self, coins: np.random.Generator) -> Floats:
         # An exponential variable is at least beta p with probability exp(-beta p).
         with np.errstate(divide="ignore"):
             return coins.standard_exponential(self.candidates) / self.beta
@@ -68,7 +69,7 @@ class Rerank(Rule):
     def offer(self, logits: Tensor, sampled: int) -> list[int]:
         return logits.topk(self.candidates).indices.tolist()
 
-    def limits(self, coins: np.random.Generator) -> NDArray[np.float64]:
+    def limits(self, coins: np.random.Generator) -> Floats:
         return np.full(self.candidates, -math.inf)
 
     def cost(self, risk: float, logprob: float) -> float:
