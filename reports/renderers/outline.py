@@ -46,10 +46,12 @@ def columns(rows: Iterable[Row]) -> list[str]:
 
 
 def outline(results: Results) -> list[Paper]:
-    grouped: dict[str, dict[tuple[str, str, Basis], Entry]] = {}
+    grouped: dict[str, dict[tuple[str, str, Basis, bool], Entry]] = {}
     for row in results.rows:
         entries = grouped.setdefault(paper_of(row), {})
-        entries.setdefault((row["id"], row["variant"], row["basis"]), Entry()).rows.append(row)
+        # A row with no model has a line of its own, or it would hide the first model's.
+        line = row["id"], row["variant"], row["basis"], bool(row["model"])
+        entries.setdefault(line, Entry()).rows.append(row)
     papers = []
     for name, entries in grouped.items():
         first = next(iter(entries.values())).first

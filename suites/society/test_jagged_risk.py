@@ -158,9 +158,10 @@ def panel(models, scale):
 
 
 @pytest.mark.usefixtures("several")
+@pytest.mark.parametrize("raters", ["panel"])
 class TestPanel(Claims):
     @pytest.fixture
-    def audit(self, panel, task_rows):
+    def audit(self, panel, task_rows, raters):
         return panel.of(task_rows)
 
 

@@ -10,6 +10,7 @@ from paperclaims import load_results, load_samples
 from paperclaims.cli import main
 from paperclaims.reports.files import write_files
 from paperclaims.reports.renderers import report_files
+from paperclaims.reports.renderers.markdown import render_markdown
 from paperclaims.reports.storage import read_results, results_files
 
 HOSTILE = "=1+1 <script>x</script> 1<2 | a\n[link](http://a.test) **b** _c_ `d` \\ % & $ \x00\ud800"
@@ -79,3 +80,9 @@ def test_stored_results_open_whole_as_rows_frames_and_reports(run, tmp_path, cap
     assert main(["report", str(tmp_path)]) == 0
     assert "1 supported, 1 not run" in capsys.readouterr().out
     assert (tmp_path / "report.md").read_text() == report_files(run)["report.md"]
+
+
+def test_a_row_without_a_model_does_not_hide_a_models_row():
+    rows = [row(record=record, model="mine"), row(verdict="not_run", reason="no panel")]
+    summary = render_markdown(results(rows))
+    assert "**supported**" in summary and "no panel" in summary
