@@ -75,9 +75,8 @@ def beats_every_baseline(study, evidence, control):
     for partners, layouts in list(product(["seen", "unseen"], repeat=2))[:-1]:
         returns = by_seed(study.returns("cecp", partners, layouts))
         evidence.mean(f"return_{partners}_partners_{layouts}_layouts", returns)
-    # Near zero, the population shares one convention, and its members differ only in skill.
     play = study.conventions()
-    evidence.difference("convention_gap", by_seed(play["alone"]), by_seed(play["with_others"]))
+    gap = evidence.difference("convention_gap", *map(by_seed, (play["alone"], play["with_others"])))
     setup = study.experiment
     evidence.note(population_steps=(setup.members - setup.held_out) * setup.recipe.steps)
     lines = {
@@ -85,6 +84,7 @@ def beats_every_baseline(study, evidence, control):
         for name, single in {"all_layouts": False, "one_layout": True}.items()
     }
     evidence.curves("Stage 1", x="update", y="self-play return", **lines)
+    evidence.require(gap.low > 0, "the partners may share one convention, so diversity cannot help")
 
 
 def beats_no_prediction(study, evidence, control):
