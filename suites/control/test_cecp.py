@@ -34,7 +34,7 @@ def study_of(studies, scale, seed, claims_cache):
         """Foraging, unless given another game. Nothing is learnt from partners who cannot play."""
         name = "overcooked" if kitchens else game.name if game else "foraging"
         if name not in studies:
-            repeats = scale.pick(smoke=2, quick=10, standard=80, full=5)
+            repeats = scale.pick(smoke=2, quick=10, standard=32, full=5)
             if kitchens:
                 grids = sorted(kitchen.grid for kitchen in kitchens)
                 experiment, key = testbed.overcooked(scale, grids), [grids, scale.name]
