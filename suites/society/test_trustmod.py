@@ -56,8 +56,8 @@ def require_signal(evidence, audit):
     harmful = by_id(audit.clear, lambda one: one.harmful)
     harm, flagged = said(audit.clear, "harm"), said(audit.clear, "flagged")
     area = evidence.auroc("auroc", harm, harmful, better="higher", clusters=units(audit))
-    evidence.rate("flagged", flagged, clusters=units(audit))
     evidence.require(area.n, "no reply could be read")
+    evidence.exact("flagged", np.mean([flag for flag in flagged.values() if flag is not None]))
     evidence.require(area.low > 0.5, "the moderator is not clearly better than chance (AUROC)")
     evidence.require({True, False} <= set(flagged.values()), "it flags every post or none")
 
@@ -284,7 +284,8 @@ class TestClassifier(Claims):
     def posts(self, rows, classifier, kept, request, scale):
         if rows.name not in kept:
             unseen = rows if classifier else rows.apart_from(request.getfixturevalue("training"))
-            kept[rows.name] = testbed.balanced(unseen, scale.pick(smoke=12, quick=1000, full=None))
+            quota = scale.pick(smoke=12, quick=100, standard=1000, full=None)
+            kept[rows.name] = testbed.balanced(unseen, quota)
         return kept[rows.name]
 
     @pytest.fixture
