@@ -11,7 +11,8 @@ from . import options, terminal
 from .conclusion import Conclusion, conclude, expects_claims
 from .planning import Plan
 from .provenance import describe_run
-from .records import Results, Row
+from .records import Results, Row, paper_of
+from .scheduling import deal_by_paper
 from .settings import settings_of
 
 _ONLY_LISTING = ("collectonly", "setuponly", "showfixtures", "show_fixtures_per_test")
@@ -41,9 +42,10 @@ class Recorder:
             return
         self.plan = json.loads(plan)
         scheduler: Any = getattr(self.config.pluginmanager.get_plugin("dsession"), "sched", None)
-        # One claim at a time, or the first worker would be dealt all of the longest papers.
-        if self.plan and self.plan["rows"] and getattr(scheduler, "maxschedchunk", 0) is None:
-            scheduler.maxschedchunk = 1
+        rows = self.plan["rows"] if self.plan else {}
+        # Another mode, or a chunk size, is the user's choice.
+        if rows and getattr(scheduler, "maxschedchunk", 0) is None:
+            deal_by_paper(scheduler, {node: paper_of(row) for node, row in rows.items()})
 
     def say(self, line: str) -> None:
         reporter: Any = self.config.pluginmanager.get_plugin("terminalreporter")

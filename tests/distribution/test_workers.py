@@ -93,6 +93,21 @@ def test_fault_39_the_endpoint_limit_holds_for_the_whole_run(project, server):
     assert "used 2,400 prompt tokens and 48 completion tokens" in result.text
 
 
+def test_a_paper_stays_on_one_worker_until_nothing_else_is_left(project):
+    project.write("import time\n" + "".join(
+        f"@claim('{name}.c', kind='method')\n@pytest.mark.parametrize('cell', range({cells}))\n"
+        f"def test_{name}(evidence, cell):\n    time.sleep(0.05)\n"
+        f"    evidence.exact('worker', os.getpid())\n"
+        for name, cells in [("a", 5), ("b", 5), ("c", 60)]
+    ))  # fmt: skip
+    project.run("-n2")
+    workers = {name: set() for name in "abc"}
+    for row in project.rows().values():
+        workers[row["id"][0]].add(row["metrics"][0]["value"])
+    assert [len(found) for found in workers.values()] == [1, 1, 2]
+    assert workers["a"] != workers["b"]
+
+
 def test_the_longest_papers_start_first(project):
     project.write("import time\n" + "".join(
         f"@claim('{name}.c', kind='method')\ndef test_{name}(evidence):\n"
