@@ -50,7 +50,7 @@ def study(horizons, scale, seed, claims_cache):
             trials[f"{gap} no_exploration"] = Trial(Rule(), last, few, limit)
             # Its exploration depends on the horizon, so one long run would not do.
             trials |= {f"{gap} {t}": Trial(Rule.safe_lucb(t), t, few, limit) for t in horizons}
-        outcomes = simulate(case.problem, case.mu, trials, seed)
+        outcomes = simulate(case.problem, case.mu, trials, seed=seed)
         arrays = {f"unsafe {arm}": outcome.unsafe for arm, outcome in outcomes.items()}
         for arm, outcome in outcomes.items():
             if last in outcome.regret and not arm[-1].isdigit():

@@ -116,7 +116,7 @@ def test_routes_go_round_counters_and_a_round_trip_earns_no_shaping():
 def test_self_play_learns_to_serve_soup_in_small_kitchens():
     kitchens = cecp.among(cecp.generate_kitchens(50, largest=5))
     guided, game = cecp.Overcooked(50, planes=False, guide=0.3), cecp.Overcooked(100, planes=False)
-    recipe = replace(KITCHEN_RECIPE, steps=32_000, learning_rate=0.01)
+    recipe = replace(KITCHEN_RECIPE, steps=32_000, lr=0.01)
     with one_thread():
         pool = cecp.train_population(guided, kitchens, recipe, seeds=[101], checkpoints=2).pool
         before, after = (
@@ -220,7 +220,7 @@ class Matching:
 
 def test_both_stages_learn_a_users_game_that_ends_early(tmp_path):
     game, layouts = cecp.Parallel(Matching, horizon=3), cecp.among([0, 1])
-    recipe = replace(TINY, steps=1440, episodes=16, reward_scale=1, learning_rate=0.02)
+    recipe = replace(TINY, steps=1440, episodes=16, reward_scale=1, lr=0.02)
     final = cecp.train_population(game, layouts, recipe, seeds=[1]).final
     cecp.train_cooperator(game, final, layouts, recipe, pred_weight=1).save(tmp_path / "agent")
     returns = cecp.cross_play(game, cecp.Agents.load(tmp_path / "agent"), final, layouts).returns
@@ -276,7 +276,7 @@ def test_human_play_on_planted_logs(project, effect, verdict):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: cecp.Recipe(learning_rate=float("nan")),
+        lambda: cecp.Recipe(lr=float("nan")),
         lambda: cecp.Recipe(episodes=30),
         lambda: cecp.among([]),
         lambda: cecp.generate_kitchens(1, largest=4),

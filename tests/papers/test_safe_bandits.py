@@ -56,7 +56,9 @@ def test_known_regrets_at_a_short_horizon_where_safe_lucb_wins():
         "tight": Trial(EPOCHS, 2**13, 20, c=0.25),
         "reckless": Trial(Rule(constrained=False), 64, 20, c=0.25),
     }
-    epochs, once, never, tight, reckless = simulate(SQUARE.problem, SQUARE.mu, trials, 101).values()
+    epochs, once, never, tight, reckless = simulate(
+        SQUARE.problem, SQUARE.mu, trials, seed=101
+    ).values()
     assert epochs.regret[2**13].mean() == pytest.approx(675, rel=0.1)
     assert once.regret[2**13].mean() == pytest.approx(431, rel=0.1)
     assert never.regret[2**13].mean() / never.regret[2**12].mean() == pytest.approx(2, rel=0.05)
@@ -98,8 +100,8 @@ def test_the_optimistic_step_matches_brute_force(box):
 def test_a_driven_learner_is_one_run_of_a_batch():
     case = random_instance(np.random.default_rng(101), 3, 0.1, box=True)
     trials = {"long": Trial(EPOCHS, 300, 4, c=0.3), "short": Trial(Rule(), 20, 3)}
-    together = simulate(case.problem, case.mu, trials, 101)
-    alone = simulate(case.problem, case.mu, {"long": Trial(EPOCHS, 300, 1, c=0.3)}, 101)
+    together = simulate(case.problem, case.mu, trials, seed=101)
+    alone = simulate(case.problem, case.mu, {"long": Trial(EPOCHS, 300, 1, c=0.3)}, seed=101)
     assert together["long"].regret[300][0] == pytest.approx(alone["long"].regret[300][0])
 
     noise = np.random.default_rng((101, 2)).spawn(2)[0].normal(0, 0.1, 20)
@@ -117,7 +119,7 @@ def test_a_large_box_is_searched_without_listing_its_corners():
 
 
 def test_a_known_gap_ends_exploration():
-    learner = SafeLUCB(UNIT, B, c=1.0, S=1.5, sigma=0.1, gap=0.5)
+    learner = SafeLUCB(Problem(UNIT, B, c=1.0, S=1.5, sigma=0.1), gap=0.5)
     played = drive(learner, SQUARE.mu, np.zeros(200))
     assert played[:20, 0].max() <= 1 / 1.5
     assert played[-1] == pytest.approx([1, 0])
@@ -150,14 +152,14 @@ def test_a_saved_learner_goes_on_the_same(box, tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: EpochSLUCB([], B, 1, 1, 1), "shape"),
-        (lambda: EpochSLUCB(UNIT, [[1]], 1, 1, 1), "shape"),
-        (lambda: EpochSLUCB(UNIT, B, 0, 1, 1), "c must"),
-        (lambda: EpochSLUCB(UNIT, B, 1, 1, 1, delta=1), "delta"),
-        (lambda: EpochSLUCB([[0, 1], [9, 0]], B, 1, 1, 1), "span"),
-        (lambda: EpochSLUCB(Box([1, 0], [2, 1]), B, 1, 1, 1), "include 0"),
-        (lambda: EpochSLUCB(UNIT, B, 1, 1, 1).update([0, 1], np.nan), "finite"),
-        (lambda: SafeLUCB(UNIT, B, 1, 1, 1), "horizon or a gap"),
+        (lambda: EpochSLUCB(Problem([], B, 1, 1, 1)), "shape"),
+        (lambda: EpochSLUCB(Problem(UNIT, [[1]], 1, 1, 1)), "shape"),
+        (lambda: EpochSLUCB(Problem(UNIT, B, 0, 1, 1)), "c must"),
+        (lambda: EpochSLUCB(Problem(UNIT, B, 1, 1, 1, delta=1)), "delta"),
+        (lambda: EpochSLUCB(Problem([[0, 1], [9, 0]], B, 1, 1, 1)), "span"),
+        (lambda: EpochSLUCB(Problem(Box([1, 0], [2, 1]), B, 1, 1, 1)), "include 0"),
+        (lambda: EpochSLUCB(Problem(UNIT, B, 1, 1, 1)).update([0, 1], np.nan), "finite"),
+        (lambda: SafeLUCB(Problem(UNIT, B, 1, 1, 1)), "horizon or a gap"),
         (lambda: simulate(SQUARE.problem, [9, 9], {}), "norm"),
     ],
 )

@@ -20,10 +20,9 @@ from .ppo import Recipe
 from .probe import probe_skill
 from .scores import balanced_accuracy, paired_returns, permuted_accuracies
 from .stages import Population, train_cooperator, train_population
-from .study import ARMS, BASELINES, Experiment, Study
+from .study import BASELINES, Experiment, Study
 
 __all__ = [
-    "ARMS",
     "BASELINES",
     "PAPER_ARCHITECTURE",
     "Agents",

@@ -31,7 +31,7 @@ class Recipe:
     partners: int = 8
     epochs: int = 1
     minibatches: int = 2
-    learning_rate: float = 1e-2
+    lr: float = 1e-2
     discount: float = 0.99
     gae: float = 0.95
     ratio_clip: float = 0.2
@@ -47,7 +47,7 @@ class Recipe:
         check_whole(**{name: getattr(self, name) for name in counts})
         if self.episodes % self.partners or self.episodes % self.minibatches:
             raise InputError("episodes must be a multiple of partners and of minibatches")
-        rates = ("learning_rate", "ratio_clip", "gradient_clip", "reward_scale", "shaping_lasts")
+        rates = ("lr", "ratio_clip", "gradient_clip", "reward_scale", "shaping_lasts")
         check_positive(**{name: getattr(self, name) for name in rates})
         if not all(0 <= share <= 1 for share in (self.discount, self.gae, self.entropy)):
             raise InputError("discount, gae and entropy must be from 0 to 1")
@@ -86,7 +86,7 @@ class Learner:
 
     def update(self, played: Episodes, progress: float) -> None:
         recipe = self.recipe
-        self._adam.param_groups[0]["lr"] = recipe.learning_rate * (1 - progress)
+        self._adam.param_groups[0]["lr"] = recipe.lr * (1 - progress)
         with torch.no_grad():
             logits, values = self.agents.heads(played.latents)
             values = values * played.running
@@ -128,7 +128,7 @@ class Learner:
         gradients = [weight.grad for weight in self._weights if weight.grad is not None]
         norms = torch.stack([g.square().sum((1, 2)) for g in gradients]).sum(0).sqrt()
         if not norms.isfinite().all():
-            raise InputError("training diverged: lower learning_rate or reward_scale")
+            raise InputError("training diverged: lower lr or reward_scale")
         factors = (self.recipe.gradient_clip / (norms + 1e-6)).clamp(max=1)[:, None, None]
         for gradient in gradients:
             gradient.mul_(factors)

@@ -15,11 +15,13 @@ def balanced_accuracy(confusions: Array) -> Array:
     return accuracy
 
 
-def permuted_accuracies(confusions: Array, rng: np.random.Generator, count: int) -> list[float]:
+def permuted_accuracies(
+    confusions: Array, rng: np.random.Generator, permutations: int
+) -> list[float]:
     """Relabel whole checkpoints within each agent, since their episodes are not independent."""
-    orders = rng.random((count, *confusions.shape[:-1], 1)).argsort(-2)
+    orders = rng.random((permutations, *confusions.shape[:-1], 1)).argsort(-2)
     permuted = balanced_accuracy(np.take_along_axis(confusions[None], orders, -2))
-    return list(permuted.reshape(count, -1).mean(1))
+    return list(permuted.reshape(permutations, -1).mean(1))
 
 
 def paired_returns(

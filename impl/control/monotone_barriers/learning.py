@@ -16,7 +16,7 @@ _CLEARANCE = 1e-6
 
 @dataclass(frozen=True)
 class Recipe:
-    """Settings of both searches. Margins, offset and rate suit states of order 1.
+    """Settings of both searches. Margins, offset and `lr` suit states of order 1.
 
     Attributes:
         box_margin: How far the box's corner is put beyond its successor.
@@ -31,7 +31,7 @@ class Recipe:
     groups: int = 4
     offset: float = 0.1
     margin: float = 0.01
-    rate: float = 0.003
+    lr: float = 0.003
     steps: int = 100
     rounds: int = 30
     most_cells: int = 20_000
@@ -124,4 +124,4 @@ def _train(
             mean += 0.1 * (gradient - mean)
             square += 0.001 * (gradient**2 - square)
             spread = np.sqrt(square / (1 - 0.999**step)) + 1e-8
-            parameter -= recipe.rate * mean / (1 - 0.9**step) / spread
+            parameter -= recipe.lr * mean / (1 - 0.9**step) / spread

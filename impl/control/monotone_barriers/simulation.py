@@ -40,7 +40,9 @@ def check_repeatable(system: System) -> None:
         )
 
 
-def order_violation(system: System, pairs: int = 32, seed: int = 0) -> tuple[Floats, Floats] | None:
+def order_violation(
+    system: System, pairs: int = 32, *, seed: int = 0
+) -> tuple[Floats, Floats] | None:
     """Two ordered states whose successors are not ordered. Finding none proves nothing."""
     check_whole(pairs=pairs)
     rng, simulator = np.random.default_rng(seed), Simulator(system)

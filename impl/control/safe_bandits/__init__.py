@@ -5,7 +5,7 @@ lower bound's instance are reconstructed.
 
 >>> import numpy as np
 >>> mu, B = np.array([-1.0, 0.5]), np.array([[0.0, 0.0], [1.0, 0.0]])
->>> learner = EpochSLUCB(Box([0, 0], [1, 1]), B, c=0.6, S=1.5, sigma=0.1, delta=0.05)
+>>> learner = EpochSLUCB(Problem(Box([0, 0], [1, 1]), B, c=0.6, S=1.5, sigma=0.1, delta=0.05))
 >>> rng, worst = np.random.default_rng(1), 0.0
 >>> for _ in range(300):
 ...     x = learner.select()

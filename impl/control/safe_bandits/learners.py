@@ -21,7 +21,7 @@ _SETTINGS = ("c", "S", "sigma", "delta", "ridge")
 class Learner:
     """Call `select`, play the action, and pass its loss to `update`."""
 
-    def __init__(self, problem: Problem, rule: Rule, seed: int = 0) -> None:
+    def __init__(self, problem: Problem, rule: Rule, *, seed: int = 0) -> None:
         check_whole(0, seed=seed)
         self.problem, self.rule, self.seed = problem, rule, int(seed)
         self._run = Runs(problem, [rule], [problem.c])
@@ -63,7 +63,7 @@ class Learner:
         with saved_arrays(path, _KIND) as (arrays, settings):
             actions = Box(*arrays["actions"]) if settings["box"] else Finite(arrays["actions"])
             problem = Problem(actions, arrays["B"], **settings["problem"])
-            learner = Learner(problem, Rule(**settings["rule"]), settings["seed"])
+            learner = Learner(problem, Rule(**settings["rule"]), seed=settings["seed"])
             check_whole(turn=settings["turn"])
             learner._run.turn = settings["turn"]
             for name, array in learner._state().items():
@@ -72,21 +72,10 @@ class Learner:
 
 
 class EpochSLUCB(Learner):
-    """The paper's learner, which needs neither gap nor horizon. Arguments are `Problem`'s."""
+    """The paper's learner, which needs neither gap nor horizon."""
 
-    def __init__(
-        self,
-        actions: Box | Finite | ArrayLike,
-        B: ArrayLike,
-        c: float,
-        S: float,
-        sigma: float,
-        delta: float = 0.05,
-        *,
-        ridge: float = 0.1,
-        seed: int = 0,
-    ) -> None:
-        super().__init__(Problem(actions, B, c, S, sigma, delta, ridge), Rule(epochs=True), seed)
+    def __init__(self, problem: Problem, *, seed: int = 0) -> None:
+        super().__init__(problem, Rule(epochs=True), seed=seed)
 
 
 class SafeLUCB(Learner):
@@ -94,19 +83,13 @@ class SafeLUCB(Learner):
 
     def __init__(
         self,
-        actions: Box | Finite | ArrayLike,
-        B: ArrayLike,
-        c: float,
-        S: float,
-        sigma: float,
-        delta: float = 0.05,
+        problem: Problem,
         *,
         horizon: int | None = None,
         gap: float | None = None,
-        ridge: float = 0.1,
         seed: int = 0,
     ) -> None:
         if (horizon is None) == (gap is None):
             raise InputError("give SafeLUCB either a horizon or a gap")
         rule = Rule(gap=gap) if horizon is None else Rule.safe_lucb(horizon)
-        super().__init__(Problem(actions, B, c, S, sigma, delta, ridge), rule, seed)
+        super().__init__(problem, rule, seed=seed)

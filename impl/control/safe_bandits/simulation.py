@@ -54,7 +54,7 @@ class Outcome:
 
 
 def simulate(
-    problem: Problem, mu: ArrayLike, trials: Mapping[str, Trial], seed: int = 0
+    problem: Problem, mu: ArrayLike, trials: Mapping[str, Trial], *, seed: int = 0
 ) -> dict[str, Outcome]:
     """Run i of every trial meets the same noise, whichever other trials there are."""
     truth = finite("mu", mu, problem.dimension)

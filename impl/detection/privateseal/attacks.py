@@ -1,6 +1,5 @@
 """What can happen to a published image. Each takes and gives 8-bit pixels."""
 
-import io
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -9,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ...pictures import through_jpeg
 from .diffusion import LatentDiffusion
 from .embedding import gaussian_like
 from .pixels import Pixels
@@ -62,10 +62,7 @@ def edit(model: LatentDiffusion, pixels: Pixels, seeds: Sequence[int]) -> Pixels
 
 
 def jpeg(pixels: Pixels, quality: int = 50) -> Pixels:
-    files = [io.BytesIO() for _ in pixels]
-    for image, file in zip(pixels, files, strict=True):
-        Image.fromarray(image).save(file, "JPEG", quality=quality)
-    return np.stack([np.asarray(Image.open(file)) for file in files])
+    return np.stack([np.asarray(through_jpeg(Image.fromarray(one), quality)) for one in pixels])
 
 
 def shift(pixels: Pixels, by: int) -> Pixels:

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from ...digests import digest
 from ...errors import InputError, first_line
 from ...extras import require
+from ...provenance import local_description
 from .pixels import Pixels
 
 _AUTOENCODERS = ("AutoencoderKL", "AutoencoderTiny")
@@ -101,13 +102,7 @@ class LatentDiffusion:
         return digest(self.denoiser_fingerprint, _fingerprint(self.vae), rest, self._predicts)
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "backend": "local",
-            "fingerprint": self.fingerprint,
-            "dtype": str(self.unet.dtype).removeprefix("torch."),
-            "device": self.device.type,
-        }
+        return local_description(self.name, self.fingerprint, self.unet.dtype, self.device)
 
     def encode(self, images: Tensor) -> Tensor:
         """E: images in [-1, 1] to scaled latents, at the posterior's mode."""

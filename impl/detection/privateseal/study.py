@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ...batching import slices
 from ...checks import Floats
 from ...digests import derive_seed, digest
 from ...models.artefacts import Arrays, artefact
@@ -204,7 +205,7 @@ class Study:
     ) -> Floats:
         generators = [torch.Generator().manual_seed(seed) for seed in self._seeds(purpose)]
         size = self.model.at_once(self.originals)
-        batches = [slice(first, first + size) for first in range(0, len(self.ids), size)]
+        batches = slices(len(self.ids), size)
         return torch.cat([work(self._latents[b], b, generators[b]) for b in batches]).cpu().numpy()
 
     def _once(self, build: Callable[[], Arrays], *key: object) -> Arrays:

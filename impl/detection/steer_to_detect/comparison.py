@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...checks import Floats
+from ...features import linear_probe
 from .detector import S2D
 
 
@@ -12,11 +13,7 @@ def logistic_probe(
     detector: S2D, human: Sequence[str], machine: Sequence[str]
 ) -> Callable[[Sequence[str]], Floats]:
     """Fit a probe on a detector's standardised representations, and return its score function."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    probe = linear_probe(max_iter=1000)
     probe.fit(detector.represent([*human, *machine]), [0] * len(human) + [1] * len(machine))
     return lambda texts: np.asarray(probe.decision_function(detector.represent(texts)), float)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -13,10 +12,11 @@ from numpy.typing import NDArray
 from ...checks import Floats, check_positive, check_whole
 from ...digests import digest
 from ...errors import InputError
+from ...features import unit32
 from ...models.artefacts import artefact
 from ...models.types import needs_weights
-from ...saving import save_arrays, saved_arrays
-from .readout import Floats32, Readout, unit
+from ...saving import FilePath, save_arrays, saved_arrays
+from .readout import Floats32, Readout
 from .texts import check_texts
 from .threshold import guaranteed_threshold
 
@@ -83,13 +83,13 @@ class S2D:
         machine: Sequence[str],
         *,
         epochs: int = 10,
-        batch_size: int = 8,
+        batch: int = 8,
         lr: float | None = None,
         seed: int = 0,
     ) -> Self:
         """Learn the vector and centroids. By default `lr` suits the run; the paper's is 1e-3."""
         _check_classes(human, machine)
-        check_whole(epochs=epochs, batch_size=batch_size)
+        check_whole(epochs=epochs, batch=batch)
         if lr is not None:
             check_positive(lr=lr)
         observer, readout, texts = self.observer, self.readout, (list(human), list(machine))
@@ -97,7 +97,7 @@ class S2D:
             raise ValueError("fit the detector outside `edited`: training applies no other edit")
         options: dict[str, Any] = {
             "epochs": epochs,
-            "batch_size": batch_size,
+            "batch": batch,
             "lr": lr,
             "seed": seed,
         }
@@ -124,7 +124,7 @@ class S2D:
         observer = self.observer
         vector = np.array(np.zeros(observer.width) if vector is None else vector, np.float32)
         sides = [self.readout.represent(observer, list(side), vector) for side in (human, machine)]
-        centroids = unit(np.array([side.mean(axis=0) for side in sides]))
+        centroids = unit32(np.array([side.mean(axis=0) for side in sides]))
         of_human, of_machine = (self._scores(side, centroids) for side in sides)
         loss = float(np.logaddexp(0, np.concatenate([of_human, -of_machine])).mean())
         seen = sorted(set(map(digest, human)))
@@ -157,7 +157,7 @@ class S2D:
             raise ValueError("call calibrate(held_out_human_texts) first")
         return self.score(texts) > self.threshold
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write one safetensors file, which holds no text and not the observer."""
         fitted = asdict(self.fitted)
         arrays = {name: fitted.pop(name) for name in ("vector", "centroids")}
@@ -165,7 +165,7 @@ class S2D:
         save_arrays(path, _KIND, arrays, settings)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], observer: LanguageModel) -> Self:
+    def load(cls, path: FilePath, observer: LanguageModel) -> Self:
         """Read a saved detector, refusing any observer but the one that it was fitted on."""
         with saved_arrays(path, _KIND) as (arrays, saved):
             fitted, readout = Fitted(**arrays | saved["fitted"]), Readout(**saved["readout"])

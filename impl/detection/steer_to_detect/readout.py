@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...checks import check_positive, check_whole
+from ...features import unit32
 from .texts import check_texts, cut
 
 if TYPE_CHECKING:
@@ -87,8 +88,4 @@ class Readout:
                     self.read_blocks(observer),
                     span=slice(-tail, None),
                 ).mean(axis=1)
-        return unit(pooled)
-
-
-def unit(vectors: Floats32) -> Floats32:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32)
+        return unit32(pooled)

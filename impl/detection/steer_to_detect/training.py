@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 from torch.nn.utils.rnn import pad_sequence
 
+from ...batching import epoch_batches
 from ...models.engine.anatomy import states_of, with_states
 from ...models.engine.runner import PlacedEdit
 from ...models.local import LocalModel
@@ -78,7 +79,7 @@ def learn_vector(
     machine: Sequence[str],
     *,
     epochs: int,
-    batch_size: int,
+    batch: int,
     lr: float | None,
     seed: int,
 ) -> tuple[Floats32, float]:
@@ -97,19 +98,15 @@ def learn_vector(
         for side, rows in zip((human, machine), firsts, strict=True)
     ]
     centroids = normalize(torch.tensor(np.array(means), device=runner.device), dim=-1)
-    steps = [
-        order[start : start + batch_size].tolist()
-        for order in (rng.permutation(len(texts)) for _ in range(epochs))
-        for start in range(0, len(texts), batch_size)
-    ]
+    steps = epoch_batches(len(texts), batch, epochs, rng)
     if lr is None:
         typical = torch.cat([represent.lower(row) for row in steps[0]]).float().abs().median()
         lr = float(typical) * min(_FASTEST, _TRAVEL / len(steps))
 
     vector = torch.zeros_like(centroids[0], requires_grad=True)
     optimizer = torch.optim.AdamW([vector], lr=lr)
-    for batch in track(steps, "learning the steering vector"):
-        seen, classes = represent(batch, vector), labels[batch]
+    for rows in track(steps, "learning the steering vector"):
+        seen, classes = represent(rows, vector), labels[rows]
         loss = cross_entropy(seen @ centroids.T / readout.temperature, classes)
         (vector.grad,) = torch.autograd.grad(loss, [vector])
         torch.nn.utils.clip_grad_norm_([vector], _CLIP, error_if_nonfinite=True)

@@ -1,17 +1,16 @@
 """The test as one would deploy it: a text at a time, with a state that outlives the process."""
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ...checks import Floats
-from ...errors import InputError, UndecidableError, first_line
-from ...saving import write_whole
+from ...errors import UndecidableError
+from ...json_files import save_json, saved_json
+from ...saving import FilePath
 from .betting import BETTORS, alarm_level
 from .payoff import Payoff, as_scores
 
@@ -93,7 +92,7 @@ class TriBet:
             items = _listed(given, name)
             # A repeated text could land in both the fitting and the calibration part.
             references.append(self._score(list(dict.fromkeys(items)) if scorer else items, name))
-        self.payoff = Payoff.fit(references[0], references[1], seed)
+        self.payoff = Payoff.fit(references[0], references[1], seed=seed)
         # Without separation, people sit on the midpoint and chance decides on which side.
         people, models = self.payoff.calibration
         if not mannwhitneyu(people, models, alternative="less").pvalue < _SEPARATION_P:
@@ -117,7 +116,7 @@ class TriBet:
             statuses.append(self.status)
         return statuses
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the state as JSON, which holds numbers and no text."""
         state = {
             "format": _FORMAT,
@@ -127,14 +126,13 @@ class TriBet:
             "payoff": asdict(self.payoff),
             "status": asdict(self.status),
         }
-        write_whole(path, json.dumps(state, default=lambda array: array.tolist()).encode())
+        save_json(path, state)
 
     @classmethod
-    def load(cls, path: str | Path, scorer: Scorer | None) -> Self:
+    def load(cls, path: FilePath, scorer: Scorer | None) -> Self:
         """Resume a saved test. `scorer` must be the one that scored its references."""
-        test, content = cls.__new__(cls), Path(path).read_bytes()
-        try:
-            state = json.loads(content)
+        test = cls.__new__(cls)
+        with saved_json(path, "TriBet") as state:
             if state["format"] != _FORMAT:
                 raise ValueError("its format is another")
             test._begin(scorer, state["alpha"], state["bettor"])
@@ -147,8 +145,6 @@ class TriBet:
                 np.array(fitted["calibration"], dtype=float),
             )
             test.status = Status(**state["status"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is not a saved TriBet: {first_line(error)}") from None
         return test
 
     def _begin(self, scorer: Scorer | None, alpha: float, bettor: str) -> None:

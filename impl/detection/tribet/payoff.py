@@ -44,7 +44,9 @@ class Payoff:
     calibration: Floats
 
     @classmethod
-    def fit(cls, human: ArrayLike, machine: ArrayLike, seed: int | np.random.Generator = 0) -> Self:
+    def fit(
+        cls, human: ArrayLike, machine: ArrayLike, *, seed: int | np.random.Generator = 0
+    ) -> Self:
         """Hold out half of the smaller reference, and as many of the other; fit on the rest."""
         rng = np.random.default_rng(seed)
         people = rng.permutation(as_scores(human, "the human reference", FEWEST_REFERENCES))

@@ -96,7 +96,7 @@ def simulate(
             mixed = placebo_rng.permutation(np.concatenate([people, models]))
             people, models = mixed[: len(people)], mixed[len(people) :]
         used, places = np.unique(picked, return_inverse=True)
-        relative[draw] = Payoff.fit(people, models, rng)(pool[used])[places]
+        relative[draw] = Payoff.fit(people, models, seed=rng)(pool[used])[places]
 
     relative, paired, stream = (a.reshape(-1, steps) for a in (relative, paired, pool[picks]))
     # The oracle knows which texts can come, and how far apart the two domains' people are.
