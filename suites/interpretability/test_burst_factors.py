@@ -18,8 +18,8 @@ def by_id(values):
     return dict(enumerate(values.tolist()))
 
 
-def schedule_at(scale):
-    return scale.pick(smoke=mfa.Schedule(60, 0.1, 0.1, 50), quick=mfa.FAST, full=mfa.PAPER)
+def recipe_at(scale):
+    return scale.pick(smoke=mfa.Recipe(60, 0.1, 0.1, 50), quick=mfa.FAST, full=mfa.PAPER)
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def recovery(scale, seed, claims_cache):
 @pytest.fixture
 def coding(scale, seed, claims_cache):
     """The variational test on generated spike trains, fitted a batch of datasets at a time."""
-    schedule = schedule_at(scale)
+    recipe = recipe_at(scale)
 
     def outcomes(count, burst_sd, null="null"):
         def batch(start):
@@ -67,13 +67,13 @@ def coding(scale, seed, claims_cache):
                 trains = [testbed.rate_driven(rng, burst_sd).spike_times() for _ in range(BATCH)]
                 events, bursts = np.stack([mfa.count_events(*one) for one in trains], axis=1)
                 trials = np.arange(events.shape[1]) // 5
-                options = {"null": null, "held_out": 0.25, "schedule": schedule}
+                options = {"null": null, "held_out": 0.25, "recipe": recipe}
                 result = mfa.detect_burst_coding(
                     events, bursts, trials, dims=(1, 1), seed=seed + start, **options
                 )
                 return {"detected": result.detected, "gain": result.gain.mean(-1)}
 
-            return artefact(claims_cache, build, seed, start, burst_sd, null, repr(schedule))
+            return artefact(claims_cache, build, seed, start, burst_sd, null, repr(recipe))
 
         parts = [batch(start) for start in track(range(0, count, BATCH), "datasets")]
         return [by_id(np.hstack([p[k] for p in parts])[:count]) for k in ("detected", "gain")]
@@ -130,7 +130,7 @@ def test_burst_factors_predict_a_recording(
     population, scale, seed, claims_cache, evidence, control
 ):
     """In a recorded population, the hybrid model beats the null on held-out trials."""
-    options = {"schedule": schedule_at(scale), "seed": seed}
+    options = {"recipe": recipe_at(scale), "seed": seed}
 
     def compare(null_dims=None):
         def build():
@@ -139,7 +139,7 @@ def test_burst_factors_predict_a_recording(
             events, bursts, trials = mfa.count_table(*zip(*rows, strict=True), width=WIDTH)
             if null_dims:
                 null = mfa.MFA.fit(events, bursts, null_dims, model="null", **options)
-                bursts = null.resample_bursts(events, seed)
+                bursts = null.resample_bursts(events, seed=seed)
             result = mfa.detect_burst_coding(events, bursts, trials, dims=null_dims, **options)
             held = np.unique(trials).searchsorted(result.trials)
             return {"trials": held, "gain": result.gain, "dims": result.dims}

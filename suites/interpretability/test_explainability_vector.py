@@ -48,7 +48,7 @@ def study(vit, source, targets, scale, seed, claims_cache, studies):
             {n: task_of(targets.where(lambda i, n=n: (i.task or "") == n), *sizes) for n in names},
             Recipe(scale.pick(smoke=1, quick=3), scale.pick(quick=1e-4, full=1e-5), seed=seed),
             reference_samples=scale.pick(smoke=8, quick=300, full=2048),
-            store=claims_cache,
+            cache=claims_cache,
         )
     return studies[key]
 

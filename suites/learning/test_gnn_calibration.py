@@ -32,7 +32,7 @@ class Study:
 
     def __init__(self, scar, graph, recipe, seeds, cache):
         self.scar, self.graph, self.recipe, self.cache = scar, graph, recipe, cache
-        self.splits = {seed: graph.draw_split(seed) for seed in seeds}
+        self.splits = {seed: graph.draw_split(seed=seed) for seed in seeds}
 
     def trained(self, *decays):
         scar = self.scar

@@ -47,7 +47,7 @@ def population(table, scale):
 
 
 def unit(steps, rounding="nearest", method="gd"):
-    return rd.Descent(steps, rate=1, grid=1, rounding=rounding, method=method)
+    return rd.Descent(steps, lr=1, grid=1, rounding=rounding, method=method)
 
 
 def slope(curve):

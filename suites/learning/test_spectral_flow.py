@@ -122,10 +122,10 @@ def tune(flow, trainee, texts, scale, seed):
 
     training, held_out = ([item.text for item in part] for part in texts.sample(3000).split(9, 1))
     settings = scale.pick(
-        smoke={"steps": 2, "tokens": 8, "every": 1},
-        quick={"steps": 20, "tokens": 32, "every": 4},
-        standard={"steps": 30, "tokens": 64, "every": 5},
-        full={"steps": 500, "tokens": 256, "every": 25, "batch": 4},
+        smoke={"steps": 2, "max_tokens": 8, "every": 1},
+        quick={"steps": 20, "max_tokens": 32, "every": 4},
+        standard={"steps": 30, "max_tokens": 64, "every": 5},
+        full={"steps": 500, "max_tokens": 256, "every": 25, "batch": 4},
     ) | {
         "top": None if scale.name == "full" else min(2, trainee.layers),
         "held_out": held_out[: scale.pick(smoke=1, quick=2, standard=4, full=200)],

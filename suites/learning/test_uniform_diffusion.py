@@ -104,14 +104,14 @@ def compare(study, scale, evidence, control):
     evidence.mean("loo_negative_elbo", bounds["loo"], better="lower")
     evidence.mean("denoiser_negative_elbo", bounds["denoiser"])
 
-    steps, lines = study.training.steps, {}
+    steps, lines = study.recipe.steps, {}
     late = [{i: runs[arm][i]["losses"][-steps // 10 :].mean() for i in seeds} for arm in runs]
     evidence.difference("cross_entropy_change", *late)
     for arm in runs:
         losses = np.mean([run["losses"] for run in runs[arm]], 0).reshape(10, -1).mean(1)
         lines[arm] = dict(zip(np.linspace(steps / 10, steps, 10), losses, strict=True))
     evidence.curves("Training on the same batches", x="step", y="cross-entropy", **lines)
-    evidence.note(steps=steps, batch=study.training.batch, length=study.data.shape[1])
+    evidence.note(steps=steps, batch=study.recipe.batch, length=study.data.shape[1])
 
 
 def describe(ud, study, score, scale, evidence):
@@ -142,8 +142,8 @@ def test_loo_outputs_learn_a_chain_better(ud, scale, seed, claims_cache, evidenc
     """Read as the LOO posterior, a network reaches a lower held-out negative ELBO."""
     held, steps, batch = scale.pick(smoke=(32, 10, 8), quick=(2048, 500, 64))
     (rows,) = tensors(testbed.markov_rows(held + steps * batch, seed))
-    training = ud.Training(steps, batch)
-    study = ud.Study(rows[held:], rows[:held], 16, training, seed=seed, cache=claims_cache)
+    recipe = ud.Recipe(steps, batch)
+    study = ud.Study(rows[held:], rows[:held], 16, recipe, seed=seed, cache=claims_cache)
 
     compare(study, scale, evidence, control)
     evidence.note(data="a 16-state Markov chain")
@@ -169,7 +169,7 @@ def test_loo_outputs_learn_text_better(
         data,
         held_out[:held],
         len(alphabet),
-        ud.Training(
+        ud.Recipe(
             *scale.pick(smoke=(10, 8), quick=(250, 16), standard=(600, 32), full=(10**6, 512, 3e-4))
         ),
         scale.pick(smoke={}, full={"width": 768, "layers": 12, "heads": 12}),

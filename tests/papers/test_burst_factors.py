@@ -20,7 +20,7 @@ COUNTS = CODED.events, CODED.bursts
 
 @pytest.fixture(scope="module")
 def fitted():
-    return mfa.MFA.fit(*COUNTS, schedule=mfa.FAST)
+    return mfa.MFA.fit(*COUNTS, recipe=mfa.FAST)
 
 
 def test_a_run_is_one_event_in_the_bin_of_its_first_spike():
@@ -102,7 +102,7 @@ def test_the_variational_fit_finds_the_truth_and_both_fits_are_saved(fitted, tmp
 def test_two_event_factors_are_found(estimator):
     rng = np.random.default_rng(101)
     events = rng.poisson(np.exp(2 + rng.normal(size=(200, 2)) @ rng.normal(0, 0.3, (2, 20))))
-    options = {"most": 3, "folds": 2, "schedule": mfa.Schedule(120, 0.1, 0.05, 50)}
+    options = {"most": 3, "folds": 2, "recipe": mfa.Recipe(120, 0.1, 0.05, 50)}
     bursts, trials = rng.binomial(events, 0.4), np.arange(200) // 10
     dims = mfa.choose_dimensions(events, bursts, trials, estimator=estimator, **options)
     assert dims == (2, 0 if estimator == "variational" else 1)
@@ -113,7 +113,7 @@ def test_only_the_rate_dependent_null_is_fair_to_fast_firing():
     batch = np.stack([COUNTS, (plain.events, plain.bursts)], axis=1)
     for null, expected in (("null", [True, False]), ("independent", [True, True])):
         result = mfa.detect_burst_coding(
-            *batch, np.arange(400) // 5, dims=(1, 1), null=null, schedule=mfa.FAST
+            *batch, np.arange(400) // 5, dims=(1, 1), null=null, recipe=mfa.FAST
         )
         assert result.detected.tolist() == expected
     oracle = stats.ttest_1samp(result.gain, 0, axis=1, alternative="greater")
@@ -184,7 +184,7 @@ def test_neurons_may_be_named_by_numbers_and_text():
 def test_the_gain_is_that_of_the_true_parameters():
     truth = testbed.rate_driven(np.random.default_rng(105), 0.4, bins=1200)
     result = mfa.detect_burst_coding(
-        truth.events, truth.bursts, np.arange(1200), dims=(1, 1), schedule=mfa.FAST
+        truth.events, truth.bursts, np.arange(1200), dims=(1, 1), recipe=mfa.FAST
     )
     e, b = truth.events[result.trials], truth.bursts[result.trials]
     z_e, z_b = (z.reshape(-1, 1) for z in np.meshgrid(*[np.linspace(-5, 5, 61)] * 2))

@@ -60,13 +60,13 @@ def test_batched_neighbourhoods_train_as_whole_graphs_do_with_coupled_decay(
     graph, architecture, heads
 ):
     recipe = scar.Recipe(architecture, epochs=8, width=6, heads=heads, dropout=0)
-    runs = [scar.Run(graph.draw_split(s, per_class=3), d, s) for s, d in ((1, 0.1), (2, 1e-4))]
+    runs = [scar.Run(graph.draw_split(seed=s, per_class=3), d, s) for s, d in ((1, 0.1), (2, 1e-4))]
     for run, found in zip(runs, scar.train(graph, runs, recipe), strict=True):
         start = Networks(graph, [run.seed], 6, heads, attention=architecture == "gat").weights
         w = {name: tensor[0].detach().requires_grad_() for name, tensor in start.items()}
-        final = {"lr": recipe.final_rate, "weight_decay": run.final_decay}
+        final = {"lr": recipe.final_lr, "weight_decay": run.final_decay}
         groups = [{"params": [w[n]], **(final if n in ("centroids", "bias") else {})} for n in w]
-        adam = torch.optim.Adam(groups, recipe.rate, weight_decay=recipe.decay)
+        adam = torch.optim.Adam(groups, recipe.lr, weight_decay=recipe.decay)
         nodes, labels = run.split.train, torch.from_numpy(graph.labels)
         for _ in range(8):
             adam.zero_grad()
@@ -100,7 +100,7 @@ def test_test_labels_are_never_read_and_global_state_is_kept(graph, tmp_path):
 
 
 def test_the_centroid_identities_hold_on_cora_features(cora):
-    nodes = cora.draw_split(100).train
+    nodes = cora.draw_split(seed=100).train
     z, labels = (cora.adjacency @ cora.features)[nodes].toarray().astype(float), cora.labels[nodes]
     spreads = []
     for decay in (1e-4, 5e-4):
@@ -114,7 +114,7 @@ def test_the_centroid_identities_hold_on_cora_features(cora):
 
 def test_a_pilot_on_coras_public_split_is_met_on_a_drawn_one(cora):
     """The tolerances allow for the other split. The pilot's best epochs were near 1,000."""
-    split = cora.draw_split(100)
+    split = cora.draw_split(seed=100)
     runs = [scar.Run(split, 5e-4, 100), scar.Run(split, 1e-4, 100)]
     with one_thread():
         pair = scar.train(cora, runs, scar.Recipe(epochs=1200))

@@ -135,7 +135,7 @@ def test_a_sequence_model_is_read_at_the_chosen_token():
     model, data = nn.Sequential(head), ({"input": sequences}, labels)
     with pytest.raises(InputError, match="position="):
         rr.decompose(model, head, data, data)
-    found = rr.decompose(model, head, data, data, position=-1, batch_size=7)
+    found = rr.decompose(model, head, data, data, position=-1, batch=7)
     assert found.test_accuracy == (head(inputs).argmax(1) == labels).double().mean()
 
 

@@ -129,7 +129,7 @@ def test_bounds():
     [
         (lambda: unit(0), "steps"),
         (lambda: unit(1, "even"), "rounding"),
-        (lambda: rd.Descent(1, np.nan, 1), "rate"),
+        (lambda: rd.Descent(1, np.nan, 1), "lr"),
         (lambda: rd.descend(LINEAR.grad, [], unit(1)), "non-empty"),
         (lambda: rd.descend(LINEAR.grad, [[np.nan]], unit(1)), "NaN"),
         (lambda: rd.descend(LINEAR.grad, [[1]], unit(1), start=[0.5]), "on the grid"),

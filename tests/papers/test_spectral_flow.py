@@ -54,7 +54,6 @@ def test_the_loss_falls_to_its_minimum(l2):
     best = np.maximum(VALUES - l2, 0)
     least = np.square(VALUES - best).sum() / 2 + l2 * best.sum()
     assert run.losses[0, -1] == pytest.approx(least, abs=1e-13)
-    assert flow.optimal_loss(TARGET, 5, l2) == pytest.approx(least, abs=1e-12)
     np.testing.assert_allclose(run.spectra[0, -1], best, atol=1e-13)
     assert np.diff(run.losses).max() < 1e-12
 
@@ -185,7 +184,6 @@ def test_a_factorisation_is_saved(tmp_path):
 def test_a_layers_weight_can_be_the_target(dtype):
     weight = nn.Parameter(torch.diag(torch.tensor([2, 1], dtype=dtype)))
     assert factorise(weight, 1, steps=1).losses[0, 0] == 2.5
-    assert flow.optimal_loss(weight, 1) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("change", [{"target": [[1, 2], [3]]}, {"rank": 2.0}, {"steps": 1e3}])

@@ -140,7 +140,7 @@ def test_shifted_cross_entropy_pairs_the_readings_and_leaves_the_caller_alone():
         model.network.unused = torch.nn.Parameter(torch.zeros(1, dtype=torch.float64))
         model.network.register_forward_hook(lambda net, _, logits: logits + 0 * net.unused)
         model.network.eval()
-        losses.append(ud.train(model, ROWS, ud.Training(3, 8)))
+        losses.append(ud.train(model, ROWS, ud.Recipe(3, 8)))
         assert not model.network.training
     assert losses[0] == pytest.approx(losses[1])
     assert torch.equal(state, torch.get_rng_state())
@@ -151,7 +151,7 @@ def test_shifted_cross_entropy_pairs_the_readings_and_leaves_the_caller_alone():
 def test_each_output_learns_under_each_loss(output, loss):
     model, rows = small(output), [[2] * 4] * 64
     before = ud.negative_elbo(model, rows).mean()
-    ud.train(model, rows, ud.Training(12, 16, 0.05, loss))
+    ud.train(model, rows, ud.Recipe(12, 16, 0.05, loss))
     assert ud.negative_elbo(model, rows).mean() < before / 2
 
 
@@ -163,14 +163,14 @@ def test_a_study_starts_both_arms_of_a_users_network_from_the_same_weights():
         starts.append(torch.nn.init.normal_(network.tokens.weight).tolist())
         return network
 
-    study = ud.Study(ROWS, ROWS, 3, ud.Training(1, 4), build)
+    study = ud.Study(ROWS, ROWS, 3, ud.Recipe(1, 4), build)
     study.run("loo"), study.run("denoiser"), study.run("denoiser", reseed=True)
     assert starts[0] == starts[1] != starts[2]
 
 
 def test_a_saved_model_draws_the_same_text(tmp_path):
     model = small("masked", ud.Alphabet.of(["é猫"]))
-    ud.train(model, model.alphabet.windows(["é猫é?"], 2), ud.Training(2, 4))
+    ud.train(model, model.alphabet.windows(["é猫é?"], 2), ud.Recipe(2, 4))
     model.save(tmp_path / "model")
     again = ud.Diffusion.load(tmp_path / "model")
     first, second = (m.alphabet.decode(ud.sample(m, 2, length=40)) for m in (model, again))
@@ -203,7 +203,7 @@ def test_entropy_exposes_samples_that_cheat_on_perplexity():
         (lambda: ud.train(small(), []), "non-empty"),
         (lambda: ud.train(small(), [[0, 1], [0]]), "one length"),
         (lambda: ud.train(small(), [[0, 3]]), "0..2"),
-        (lambda: ud.Training(lr=float("nan")), "lr"),
+        (lambda: ud.Recipe(lr=float("nan")), "lr"),
         (lambda: ud.sample(replace(small(), vocabulary=2), 1, length=2), "logits of shape"),
         (lambda: ud.sample(small("masked"), 2, length=20, corrector=ud.Corrector()), "uniform"),
         (lambda: ud.sample(small(), 2, length=4, corrector=ud.Corrector()), "12 of 4"),
@@ -230,7 +230,7 @@ def test_rows_keep_their_order_in_any_container():
 
 
 def test_a_study_takes_arrays_and_no_ready_network():
-    bounds = [ud.Study(x, x, 3, ud.Training(1, 2)).run("loo")["bound"] for x in (ROWS, LAW.states)]
+    bounds = [ud.Study(x, x, 3, ud.Recipe(1, 2)).run("loo")["bound"] for x in (ROWS, LAW.states)]
     assert bounds[0] == bounds[1]
     with pytest.raises(InputError, match="function that builds"):
         ud.Study(ROWS, ROWS, 3, network=ud.Transformer(3))

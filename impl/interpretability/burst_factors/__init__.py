@@ -8,7 +8,7 @@
 >>> events = rng.poisson(np.exp(1.5 + rng.normal(size=(300, 1)) * rng.normal(0, 0.3, 20)))
 >>> code = rng.normal(size=(300, 1)) * rng.normal(0, 0.5, 20)
 >>> bursts = rng.binomial(events, 1 / (1 + np.exp(-code)))
->>> result = detect_burst_coding(events, bursts, np.arange(300) // 5, dims=(1, 1), schedule=FAST)
+>>> result = detect_burst_coding(events, bursts, np.arange(300) // 5, dims=(1, 1), recipe=FAST)
 >>> bool(result.detected)
 True
 """
@@ -16,7 +16,7 @@ True
 from .coding import BurstCoding, detect_burst_coding
 from .dimensions import choose_dimensions
 from .factor_analysis import TwoStep, rate_factors
-from .inference import FAST, PAPER, Schedule
+from .inference import FAST, PAPER, Recipe
 from .recovery import explained, subspace_error
 from .single_neuron import condition_gain
 from .spikes import count_events, count_table
@@ -27,7 +27,7 @@ __all__ = [
     "MFA",
     "PAPER",
     "BurstCoding",
-    "Schedule",
+    "Recipe",
     "TwoStep",
     "choose_dimensions",
     "condition_gain",

@@ -10,7 +10,7 @@ from ...checks import check_between
 from ...errors import InputError
 from .counts import Array, checked_counts, require_bursts, require_pair, trial_numbers
 from .dimensions import choose_dimensions
-from .inference import PAPER, Schedule
+from .inference import PAPER, Recipe
 from .marginal import log_evidence
 from .variational import fit_bursts, fit_events
 
@@ -43,7 +43,7 @@ def detect_burst_coding(
     dims: tuple[int, int] | None = None,
     null: str = "null",
     held_out: float = 0.2,
-    schedule: Schedule = PAPER,
+    recipe: Recipe = PAPER,
     seed: int = 0,
 ) -> BurstCoding:
     """Compare the hybrid model with `null` on a random share of the trials.
@@ -73,13 +73,13 @@ def detect_burst_coding(
     held = np.isin(trial, chosen)
     train_e, train_b, test_e, test_b = (x.compress(m, -2) for m in (~held, held) for x in (e, b))
     if dims is None:
-        found = choose_dimensions(train_e, train_b, trial[~held], schedule=schedule, seed=seed)
+        found = choose_dimensions(train_e, train_b, trial[~held], recipe=recipe, seed=seed)
         dims = found[0], max(found[1], 1)
-    event_model = fit_events(train_e, dims[0], schedule, rng)
+    event_model = fit_events(train_e, dims[0], recipe, rng)
     scores = []
     for model in ("hybrid", null):
-        state = fit_bursts(event_model, train_e, train_b, model, dims[1], schedule, rng)
-        scores.append(log_evidence(state, test_e, test_b, schedule, rng))
+        state = fit_bursts(event_model, train_e, train_b, model, dims[1], recipe, rng)
+        scores.append(log_evidence(state, test_e, test_b, recipe, rng))
     by_bin = scores[0] - scores[1]
     gain = np.stack([by_bin[..., trial[held] == one].mean(-1) for one in chosen], axis=-1)
     first_bins = np.unique(trial, return_index=True)[1]

@@ -9,7 +9,7 @@ from ...checks import check_whole
 from ...errors import InputError
 from .counts import Array, checked_counts, fold_masks, require_bursts, trial_numbers
 from .factor_analysis import Factors, burst_angle
-from .inference import PAPER, Schedule
+from .inference import PAPER, Recipe
 from .marginal import log_evidence
 from .variational import fit_bursts, fit_events
 
@@ -22,7 +22,7 @@ def choose_dimensions(
     estimator: str = "variational",
     most: int = 15,
     folds: int = 5,
-    schedule: Schedule = PAPER,
+    recipe: Recipe = PAPER,
     seed: int = 0,
 ) -> tuple[int, int]:
     """Choose the event factors, then the burst factors, by held-out likelihood.
@@ -45,15 +45,15 @@ def choose_dimensions(
 
     def of_events(dims: int, fold: int) -> Array:
         held = masks[fold]
-        fitted[dims, fold] = fit_events(e[~held], dims, schedule, rng)
-        return log_evidence(fitted[dims, fold], e[held], None, schedule, rng)
+        fitted[dims, fold] = fit_events(e[~held], dims, recipe, rng)
+        return log_evidence(fitted[dims, fold], e[held], None, recipe, rng)
 
     event_dims = _best(of_events, range(1, most + 1), folds)
 
     def of_bursts(dims: int, fold: int) -> Array:
         held, frozen = masks[fold], fitted[event_dims, fold]
-        state = fit_bursts(frozen, e[~held], b[~held], "hybrid", dims, schedule, rng)
-        return log_evidence(state, e[held], b[held], schedule, rng)
+        state = fit_bursts(frozen, e[~held], b[~held], "hybrid", dims, recipe, rng)
+        return log_evidence(state, e[held], b[held], recipe, rng)
 
     return event_dims, _best(of_bursts, range(most + 1), folds)
 

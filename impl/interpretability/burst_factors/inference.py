@@ -27,22 +27,22 @@ LARGEST_LOG_RATE = 15
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Recipe:
     """Adam's steps, its rate and that rate's total decay; and the importance samples per bin."""
 
     steps: int = 5000
-    rate: float = 0.01
+    lr: float = 0.01
     decay: float = 1e-4
     draws: int = 1000
 
     def __post_init__(self) -> None:
         check_whole(steps=self.steps, draws=self.draws)
-        if not (0 < self.rate <= 1 and 0 < self.decay <= 1):
-            raise InputError("rate and decay must be in (0, 1]")
+        if not (0 < self.lr <= 1 and 0 < self.decay <= 1):
+            raise InputError("lr and decay must be in (0, 1]")
 
 
-PAPER = Schedule()
-FAST = Schedule(steps=250, rate=0.05, decay=0.05)
+PAPER = Recipe()
+FAST = Recipe(steps=250, lr=0.05, decay=0.05)
 
 
 def with_ones(*latents: Array) -> Array:
@@ -109,7 +109,7 @@ def ascend(
     free: Sequence[str],
     events: Array,
     bursts: Array | None,
-    schedule: Schedule,
+    recipe: Recipe,
     rng: np.random.Generator,
 ) -> State:
     """Full-batch Adam on the arrays named in `free`. Datasets of a batch share no parameter."""
@@ -117,10 +117,10 @@ def ascend(
     parts = ["event"] if bursts is None else ["event", "burst"]
     first = {name: np.zeros_like(state[name]) for name in free}
     second = dict(first)
-    for step in track(range(1, schedule.steps + 1), "fitting burst factors"):
+    for step in track(range(1, recipe.steps + 1), "fitting burst factors"):
         deviation = deviations(state, parts, rng)
         found = gradients(state, events, bursts, deviation, frozen_events="event_mean" not in free)
-        rate = schedule.rate * schedule.decay ** (step / schedule.steps) / (1 - 0.9**step)
+        rate = recipe.lr * recipe.decay ** (step / recipe.steps) / (1 - 0.9**step)
         for name in free:
             first[name] = 0.9 * first[name] + 0.1 * found[name]
             second[name] = 0.999 * second[name] + 0.001 * found[name] ** 2
@@ -133,11 +133,11 @@ def posterior(
     decoder: State,
     events: Array,
     bursts: Array | None,
-    schedule: Schedule,
+    recipe: Recipe,
     rng: np.random.Generator,
 ) -> State:
     """Fit the posteriors of new bins, with the decoder frozen."""
     fresh = new_posterior("event", decoder, events.shape[-2])
     if bursts is not None:
         fresh |= new_posterior("burst", decoder, events.shape[-2])
-    return ascend(decoder | fresh, list(fresh), events, bursts, schedule, rng)
+    return ascend(decoder | fresh, list(fresh), events, bursts, recipe, rng)

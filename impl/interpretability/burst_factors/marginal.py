@@ -8,7 +8,7 @@ from scipy.special import gammaln, logsumexp
 from .counts import Array
 from .inference import (
     LARGEST_LOG_RATE,
-    Schedule,
+    Recipe,
     State,
     burst_weights,
     deviations,
@@ -25,7 +25,7 @@ def log_evidence(
     decoder: State,
     events: Array,
     bursts: Array | None,
-    schedule: Schedule,
+    recipe: Recipe,
     rng: np.random.Generator,
 ) -> Array:
     """Return log p(events, bursts) by bin, or log p(events) if `bursts` is None."""
@@ -39,8 +39,8 @@ def log_evidence(
         constant = -gammaln(bursts.astype(float) + 1) - gammaln(e - bursts + 1)
     if dims <= 2 and (events * sharpness).sum(-1).max() <= _SHARPEST:
         return np.asarray(on_grid(decoder, events, bursts, dims) + constant.sum(-1))
-    state = posterior(decoder, events, bursts, schedule, rng)
-    return np.asarray(sampled(state, events, bursts, schedule.draws, rng) + constant.sum(-1))
+    state = posterior(decoder, events, bursts, recipe, rng)
+    return np.asarray(sampled(state, events, bursts, recipe.draws, rng) + constant.sum(-1))
 
 
 def _terms(decoder: State, latents: Array, bursts: Array | None) -> tuple[Array, Array, Array]:

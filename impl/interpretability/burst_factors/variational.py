@@ -13,7 +13,7 @@ from .counts import Array, checked_counts, require_bursts, require_pair
 from .factor_analysis import Factors, burst_angle
 from .inference import (
     PAPER,
-    Schedule,
+    Recipe,
     State,
     ascend,
     burst_weights,
@@ -29,13 +29,13 @@ _DECODER = ("event", "burst", "coupling", "centre")
 _KIND = "variational burst model"
 
 
-def fit_events(events: Array, dims: int, schedule: Schedule, rng: np.random.Generator) -> State:
+def fit_events(events: Array, dims: int, recipe: Recipe, rng: np.random.Generator) -> State:
     rate = (events.sum(-2, keepdims=True) + 0.5) / events.shape[-2]
     # Reconstructed: the two-step loadings are brought to the link's scale by the delta method.
     loadings = 2 * Factors.fit(np.sqrt(events), dims).loadings / np.sqrt(rate.clip(1))
     state = {"event": np.concatenate([np.log(rate), loadings], axis=-2, dtype=np.float32)}
     state |= new_posterior("event", state, events.shape[-2])
-    state = ascend(state, list(state), events, None, schedule, rng)
+    state = ascend(state, list(state), events, None, recipe, rng)
     return state | {"centre": state["event_mean"].mean(-2, keepdims=True)}
 
 
@@ -45,7 +45,7 @@ def fit_bursts(
     bursts: Array,
     model: str,
     dims: int,
-    schedule: Schedule,
+    recipe: Recipe,
     rng: np.random.Generator,
 ) -> State:
     """Add one of the burst models to a frozen event model."""
@@ -62,7 +62,7 @@ def fit_bursts(
     own |= new_posterior("burst", own, events.shape[-2])
     free = [*own, "coupling"] if model in ("null", "hybrid") else list(own)
     state = event_model | own | {"coupling": np.zeros_like(share)}
-    return ascend(state, free, events, bursts, schedule, rng)
+    return ascend(state, free, events, bursts, recipe, rng)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class MFA:
     """A fitted model. Loadings are (factors, neurons), and are known only up to a rotation."""
 
     decoder: State
-    schedule: Schedule = PAPER
+    recipe: Recipe = PAPER
 
     @classmethod
     def fit(
@@ -80,7 +80,7 @@ class MFA:
         dims: tuple[int, int] = (1, 1),
         *,
         model: str = "hybrid",
-        schedule: Schedule = PAPER,
+        recipe: Recipe = PAPER,
         seed: int = 0,
     ) -> Self:
         """Fit `dims` event and burst factors. A leading axis of datasets is fitted as a batch.
@@ -91,9 +91,9 @@ class MFA:
         (e, b), rng = checked_counts(events, bursts), np.random.default_rng(seed)
         require_bursts(b)
         require_pair(dims)
-        event_model = fit_events(e, dims[0], schedule, rng)
-        state = fit_bursts(event_model, e, b, model, dims[1], schedule, rng)
-        return cls({name: state[name] for name in _DECODER}, schedule)
+        event_model = fit_events(e, dims[0], recipe, rng)
+        state = fit_bursts(event_model, e, b, model, dims[1], recipe, rng)
+        return cls({name: state[name] for name in _DECODER}, recipe)
 
     @property
     def event_loadings(self) -> Array:
@@ -107,34 +107,36 @@ class MFA:
     def coupling(self) -> Array:
         return self.decoder["coupling"][..., 0, :]
 
-    def latents(self, events: ArrayLike, bursts: ArrayLike, seed: int = 0) -> tuple[Array, Array]:
+    def latents(
+        self, events: ArrayLike, bursts: ArrayLike, *, seed: int = 0
+    ) -> tuple[Array, Array]:
         """Posterior means of the event and burst factors, each (bins, factors)."""
         e, b = self._checked(events, bursts)
-        state = posterior(self.decoder, e, b, self.schedule, np.random.default_rng(seed))
+        state = posterior(self.decoder, e, b, self.recipe, np.random.default_rng(seed))
         return state["event_mean"], state["burst_mean"]
 
-    def log_evidence(self, events: ArrayLike, bursts: ArrayLike, seed: int = 0) -> Array:
+    def log_evidence(self, events: ArrayLike, bursts: ArrayLike, *, seed: int = 0) -> Array:
         """Each bin's log probability. Compare models on trials that they were not fitted to."""
         e, b = self._checked(events, bursts)
-        return log_evidence(self.decoder, e, b, self.schedule, np.random.default_rng(seed))
+        return log_evidence(self.decoder, e, b, self.recipe, np.random.default_rng(seed))
 
-    def resample_bursts(self, events: ArrayLike, seed: int = 0) -> Array:
+    def resample_bursts(self, events: ArrayLike, *, seed: int = 0) -> Array:
         """Draw the bursts that this model expects among these events."""
         e, _ = self._checked(events, events)
         rng = np.random.default_rng(seed)
-        state = posterior(self.decoder, e, None, self.schedule, rng)
+        state = posterior(self.decoder, e, None, self.recipe, rng)
         driven = state["event_mean"] + deviations(state, ["event"], rng)["event"]
         own = rng.normal(size=(*e.shape[:-1], self.burst_loadings.shape[-2]))
         odds = with_ones(driven, own) @ burst_weights(state)
         return np.asarray(rng.binomial(e.astype(int), expit(odds)))
 
     def save(self, path: FilePath) -> None:
-        save_arrays(path, _KIND, self.decoder, asdict(self.schedule))
+        save_arrays(path, _KIND, self.decoder, asdict(self.recipe))
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        with saved_arrays(path, _KIND) as (arrays, schedule):
-            return cls({name: arrays[name] for name in _DECODER}, Schedule(**schedule))
+        with saved_arrays(path, _KIND) as (arrays, recipe):
+            return cls({name: arrays[name] for name in _DECODER}, Recipe(**recipe))
 
     def _checked(self, events: ArrayLike, bursts: ArrayLike) -> list[Array]:
         e, b = checked_counts(events, bursts, self.coupling.shape[-1])

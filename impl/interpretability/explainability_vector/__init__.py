@@ -18,8 +18,8 @@ The vector is the paper's. The head, the losses and every setting are reconstruc
 from .backbone import Backbone
 from .classifier import Classifier, Explained
 from .examples import Examples
-from .metrics import centre_prior, deletion_auc, iou_at_k, standardised_rmse
-from .predictor import GainPredictor, held_out_predictions, linear_cka, permuted_correlations
+from .metrics import deletion_auc, iou_at_k, standardised_rmse
+from .predictor import GainPredictor, held_out_predictions, permuted_correlations
 from .shapley import kernel_shap, shap_maps
 from .study import Study, Task
 from .training import Recipe, fit_classifier
@@ -42,7 +42,6 @@ __all__ = [
     "Task",
     "Vector",
     "apply_vector",
-    "centre_prior",
     "choose_strength",
     "deletion_auc",
     "fit_classifier",
@@ -50,7 +49,6 @@ __all__ = [
     "held_out_predictions",
     "iou_at_k",
     "kernel_shap",
-    "linear_cka",
     "permuted_correlations",
     "shap_maps",
     "standardised_rmse",

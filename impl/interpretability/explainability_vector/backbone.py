@@ -18,6 +18,7 @@ from ...models.checkpoint import choose_device, locate
 from ...models.engine.linear import fast_linears
 from ...models.engine.patching import forwards_replaced
 from ...models.engine.weights import weights_digest
+from ...provenance import local_description
 from .examples import checked_images
 
 Weights = dict[str, Tensor]
@@ -117,13 +118,7 @@ class Backbone:
         )
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "backend": "local",
-            "fingerprint": self.fingerprint,
-            "dtype": "float32",
-            "device": self.device.type,
-        }
+        return local_description(self.name, self.fingerprint, torch.float32, self.device)
 
     def pixels(self, images: Sequence[Image.Image]) -> Tensor:
         """Scale and normalise images. Zero is then the mean colour."""

@@ -60,11 +60,11 @@ def held_out_predictions(features: Floats, gains: Floats) -> Floats:
 
 
 def permuted_correlations(
-    features: Floats, gains: Floats, rng: np.random.Generator, rounds: int = 499
+    features: Floats, gains: Floats, rng: np.random.Generator, permutations: int = 499
 ) -> tuple[float, list[float]]:
     """Return the held-out Spearman correlation, and its values refitted on shuffled targets."""
 
     def correlation(values: Floats) -> float:
         return float(spearmanr(held_out_predictions(features, values).ravel(), values.ravel())[0])
 
-    return correlation(gains), [correlation(rng.permutation(gains)) for _ in range(rounds)]
+    return correlation(gains), [correlation(rng.permutation(gains)) for _ in range(permutations)]

@@ -50,7 +50,7 @@ def kernel_shap(
 
 
 def shap_maps(
-    classifier: Classifier, examples: Examples, samples: int = 150, seed: int = 0
+    classifier: Classifier, examples: Examples, samples: int = 150, *, seed: int = 0
 ) -> Floats:
     """Return (images, grid, grid) for each image's label, at `samples` passes an image."""
     grid, rng = classifier.backbone.grid, np.random.default_rng(seed)

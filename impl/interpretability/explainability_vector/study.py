@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache as memoised
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -58,14 +59,14 @@ class Study:
         recipe: Recipe,
         *,
         reference_samples: int = 2048,
-        store: Cache | None = None,
+        cache: Cache | None = None,
     ) -> None:
         self.base, self.source, self.held_out, self.targets = base, source, held_out, targets
-        self._recipe, self._samples, self._store = recipe, reference_samples, store or Cache(None)
+        self._recipe, self._samples, self._cache = recipe, reference_samples, cache or Cache(None)
         # Per study, so that the models are freed with it.
         self._states = lru_cache(None if base.grid <= 8 else 2)(self._encode)
-        self._plain, self._vector = cache(self._fit_plain), cache(self._fit_vector)
-        self._mapped = cache(self._with_maps)
+        self._plain, self._vector = memoised(self._fit_plain), memoised(self._fit_vector)
+        self._mapped = memoised(self._with_maps)
 
     def scores(self, arm: str) -> dict[str, dict[str, float]]:
         """Return iou, rmse, correct, centre_iou, and other_class_iou for a wrong class's map."""
@@ -90,7 +91,7 @@ class Study:
                 "prediction_only": plain,
                 "transfer": self._model("transfer", task),
             }
-            maps: Arrays = {"shap": shap_maps(plain, some, samples, seed)}
+            maps: Arrays = {"shap": shap_maps(plain, some, samples, seed=seed)}
             maps |= {a: self._explain(models[a], task).maps[:count] for a in models if a != "shap"}
             found = {"shap_iou": iou_at_k(maps["shap"], some.patch_maps(self.base.grid))}
             for arm, model in models.items():
@@ -206,7 +207,7 @@ class Study:
         if part.maps is not None:
             return part
         seed = derive_seed(self._recipe.seed, "reference")
-        return replace(part, maps=shap_maps(self._plain(task), part, self._samples, seed))
+        return replace(part, maps=shap_maps(self._plain(task), part, self._samples, seed=seed))
 
     def _encode(self, examples: Examples) -> States:
         return self.base.states(examples.images)
@@ -214,7 +215,7 @@ class Study:
     def _kept(self, measure: Callable[[], Mapping[str, Any]], *inputs: object) -> Arrays:
         shared = [part.fingerprint for part in (self.base, self.source, self.held_out)]
         with one_thread():
-            return artefact(self._store, measure, shared, self._recipe, self._samples, *inputs)
+            return artefact(self._cache, measure, shared, self._recipe, self._samples, *inputs)
 
     @staticmethod
     def _by_id(results: Any) -> dict[str, dict[str, float]]:

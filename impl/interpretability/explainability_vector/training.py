@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, layer_norm, mse_loss, normalize
 
+from ...batching import epoch_batches
 from ...checks import check_positive, check_whole
 from ...errors import InputError
 from ...progress import track
@@ -56,11 +57,7 @@ def fit_classifier(
     labels, share = model.indices(examples.labels), recipe.explanation_share
     optimiser = torch.optim.AdamW(weights.values(), lr=recipe.lr, fused=True)
     rng = np.random.default_rng(recipe.seed)
-    batches = [
-        order[start : start + recipe.batch].tolist()
-        for order in (rng.permutation(len(labels)) for _ in range(recipe.epochs))
-        for start in range(0, len(labels), recipe.batch)
-    ]
+    batches = epoch_batches(len(labels), recipe.batch, recipe.epochs, rng)
     with torch.enable_grad():
         for rows in track(batches, "fine-tuning"):
             scores = model.similarities(states(rows))

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ...checks import Floats, as_floats, check_not_negative, check_positive, check_whole
 from ...errors import InputError
-from ...saving import save_arrays, saved_arrays
+from ...saving import FilePath, save_arrays, saved_arrays
 from .explanations import Explanation, Question, sparse_explanation, strong_explanation
 from .network import AdditiveNetwork, Box
 from .structure import merge_pairs, pair_strengths
@@ -194,11 +193,11 @@ class InteractionNAM(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             model.feature_names_in_ = np.array(about["names"], dtype=object)
         return model
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: FilePath) -> None:
         save_arrays(path, "InteractionNAM", self.arrays(), {})
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
+    def load(cls, path: FilePath) -> Self:
         with saved_arrays(path, "InteractionNAM") as (arrays, _):
             return cls.from_arrays(arrays)
 

@@ -19,7 +19,7 @@ from .coco_file import read_scenes, write_scenes
 from .masks import Mask
 from .metrics import average_precision, iou, pointing, pooled, upsampled
 from .overlays import gallery, overlay
-from .scenes import Concept, Scene, mentions, with_contrasts
+from .scenes import Concept, Scene, mentions
 
 __all__ = [
     "Annotation",
@@ -50,6 +50,5 @@ __all__ = [
     "score_scenes",
     "upsampled",
     "verify",
-    "with_contrasts",
     "write_scenes",
 ]

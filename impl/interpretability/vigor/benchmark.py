@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ...errors import InputError, PromptTooLongError
 from ...models.artefacts import artefact
 from ...models.vision import VisionLanguageModel
 from ...progress import track
+from ...saving import FilePath
 from .attention import evidence_maps, presence
 from .coco_file import read_scenes
 from .metrics import Heat, average_precisions, centred, pointing, pooled, upsampled
@@ -84,7 +84,7 @@ class Rationales:
 
 
 def score_rationales(
-    vlm: VisionLanguageModel, coco_json: str | Path, image_dir: str | Path | None = None
+    vlm: VisionLanguageModel, coco_json: FilePath, image_dir: FilePath | None = None
 ) -> Rationales:
     """Score a file in the authors' format."""
     return score_scenes(vlm, read_scenes(coco_json, image_dir))

@@ -10,13 +10,14 @@ from typing import Any
 from unicodedata import normalize
 
 from ...errors import InputError, first_line
+from ...saving import FilePath
 from .masks import Mask
 from .scenes import Concept, Scene, with_contrasts
 
 _LARGEST_FILE = 2**30
 
 
-def read_scenes(path: str | Path, image_dir: str | Path | None = None) -> list[Scene]:
+def read_scenes(path: FilePath, image_dir: FilePath | None = None) -> list[Scene]:
     """Read the images that have annotations. Nothing is downloaded.
 
     An image is found in `image_dir` (by default the file's folder) under its `file_name`, or else
@@ -69,7 +70,7 @@ def read_scenes(path: str | Path, image_dir: str | Path | None = None) -> list[S
     return with_contrasts(scenes)
 
 
-def write_scenes(scenes: Sequence[Scene], path: str | Path) -> None:
+def write_scenes(scenes: Sequence[Scene], path: FilePath) -> None:
     """Write a new file that `read_scenes` reads. The images must be files already."""
     path = Path(path)
     if len({_id(scene.id) for scene in scenes}) != len(scenes):

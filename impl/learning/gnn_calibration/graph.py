@@ -86,7 +86,7 @@ class Graph:
         scale = sparse.diags_array(links.sum(axis=1) ** -0.5)
         return (scale @ links @ scale).tocsr().astype(np.float32)
 
-    def draw_split(self, seed: int = 0, *, per_class: int = 20, validation: int = 500) -> Split:
+    def draw_split(self, *, per_class: int = 20, validation: int = 500, seed: int = 0) -> Split:
         """Validation takes at most half of the labelled nodes left, and the rest are the test."""
         check_whole(per_class=per_class, validation=validation)
         order = np.random.default_rng(seed).permutation(np.flatnonzero(self.labels >= 0))

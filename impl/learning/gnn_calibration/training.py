@@ -30,8 +30,8 @@ class Recipe:
     width: int = 64
     heads: int = 1
     dropout: float = 0.6
-    rate: float = 0.015
-    final_rate: float = 0.01
+    lr: float = 0.015
+    final_lr: float = 0.01
     decay: float = 5e-4
     final_decay: float = 1e-4
     validate_every: int = 20
@@ -44,13 +44,13 @@ class Recipe:
         check_whole(validate_every=self.validate_every, batch=self.batch)
         if self.width % self.heads:
             raise InputError("the width must be a multiple of the heads")
-        check_not_negative(rate=self.rate, final_rate=self.final_rate)
+        check_not_negative(lr=self.lr, final_lr=self.final_lr)
         check_not_negative(decay=self.decay, final_decay=self.final_decay)
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be in [0, 1), got {self.dropout}")
 
 
-CITESEER = Recipe(dropout=0.5, rate=0.01, final_decay=4.5e-4)
+CITESEER = Recipe(dropout=0.5, lr=0.01, final_decay=4.5e-4)
 
 
 @dataclass(frozen=True)
@@ -135,8 +135,8 @@ def _train_together(graph: Graph, runs: Sequence[Run], recipe: Recipe) -> list[T
     final = [weights["centroids"], weights["bias"]]
     earlier = [tensor for name, tensor in weights.items() if name not in ("centroids", "bias")]
     groups = [
-        {"params": earlier, "weight_decay": recipe.decay, "lr": recipe.rate},
-        {"params": final, "lr": recipe.final_rate},
+        {"params": earlier, "weight_decay": recipe.decay, "lr": recipe.lr},
+        {"params": final, "lr": recipe.final_lr},
     ]
     optimiser = torch.optim.Adam(groups, fused=True)
     decays = [recipe.final_decay if run.final_decay is None else run.final_decay for run in runs]

@@ -98,7 +98,7 @@ def _check_position(inputs: Inputs, position: int, length: int) -> None:
 
 
 def features_and_logits(
-    model: nn.Module, head: nn.Linear, inputs: Inputs, batch_size: int, position: int | None
+    model: nn.Module, head: nn.Linear, inputs: Inputs, batch: int, position: int | None
 ) -> tuple[Tensor, Tensor]:
     """What enters and leaves the head, for each example. Call it inside `undisturbed`."""
     calls: list[list[Tensor]] = []
@@ -114,9 +114,9 @@ def features_and_logits(
 
     count = len(next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs)
     with head.register_forward_hook(keep, with_kwargs=True):
-        for done, rows in enumerate(torch.arange(count).split(batch_size), 1):
-            batch = _rows(inputs, rows, next(model.parameters()).device)
-            _ = model(**batch) if isinstance(batch, Mapping) else model(batch)
+        for done, rows in enumerate(torch.arange(count).split(batch), 1):
+            part = _rows(inputs, rows, next(model.parameters()).device)
+            _ = model(**part) if isinstance(part, Mapping) else model(part)
             if len(calls) != done:
                 raise InputError("the model must call its head exactly once in a forward pass")
             if (shape := tuple(calls[-1][0].shape))[:-1] != (len(rows),):

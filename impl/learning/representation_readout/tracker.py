@@ -39,7 +39,7 @@ class Tracker:
         *,
         every: int | Container[int] = 100,
         limit: int = 5000,
-        batch_size: int = 512,
+        batch: int = 512,
         position: int | None = None,
         loss: Callable[[Tensor, Tensor], Tensor] = cross_entropy,
         points: int = 15,
@@ -49,12 +49,12 @@ class Tracker:
     ) -> None:
         if not isinstance(head, nn.Linear) or head not in model.modules():
             raise InputError("head must be a torch.nn.Linear inside the model")
-        check_whole(limit=limit, batch_size=batch_size, points=points)
+        check_whole(limit=limit, batch=batch, points=points)
         check_positive(penalty=penalty)
         if not isinstance(every, Container):
             check_whole(every=every)
         self._model, self._head, self._every, self._loss = model, head, every, loss
-        self._batch_size, self._position = batch_size, position
+        self._batch, self._position = batch, position
         self._points, self._penalty, self._seed = points, penalty, seed
         self._classes = max(2, head.out_features)
         with undisturbed(model, head.weight.device):
@@ -86,7 +86,7 @@ class Tracker:
         common = min(len(labels) for _, labels in self._splits)
         for split, (inputs, labels) in zip(("train", "test"), self._splits, strict=True):
             read, logits = features_and_logits(
-                self._model, self._head, inputs, self._batch_size, self._position
+                self._model, self._head, inputs, self._batch, self._position
             )
             finite_array(f"the logits at step {self.steps}", logits, 2)
             features, classes = read.numpy(), labels.numpy()

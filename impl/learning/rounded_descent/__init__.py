@@ -6,7 +6,7 @@ The update rules and the rates are the paper's. The constants in `bounds` are re
 >>> loss = Loss(value=lambda w, z: -(w * z).sum(axis=1), grad=lambda w, z: -z)
 >>> data, neighbour = [[1], [1], [0], [0], [0]], [[1], [1], [1], [0], [0]]
 >>> for method in ("gd", "sgd"):
-...     descent = Descent(steps=20, rate=1, grid=1, method=method)
+...     descent = Descent(steps=20, lr=1, grid=1, method=method)
 ...     print(method, round(stability(loss, data, neighbour, descent).loss_difference, 6))
 gd 20.0
 sgd 4.0

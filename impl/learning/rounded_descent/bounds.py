@@ -36,4 +36,4 @@ def distance_bound(descent: Descent, n: int, lipschitz: float, dimension: int) -
 def _reach(descent: Descent, n: int, lipschitz: float, dimension: int) -> float:
     check_whole(n=n, dimension=dimension)
     check_positive(lipschitz=lipschitz)
-    return descent.rate * lipschitz * descent.steps
+    return descent.lr * lipschitz * descent.steps

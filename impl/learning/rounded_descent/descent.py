@@ -1,4 +1,4 @@
-"""The optimiser: w <- Q(w - rate * gradient) at every step, for many runs at once."""
+"""The optimiser: w <- Q(w - lr * gradient) at every step, for many runs at once."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -27,26 +27,26 @@ class Descent:
     """
 
     steps: int
-    rate: float
+    lr: float
     grid: float
     rounding: Rounding = "nearest"
     method: Method = "gd"
 
     def __post_init__(self) -> None:
         check_whole(steps=self.steps)
-        check_positive(rate=self.rate, grid=self.grid)
+        check_positive(lr=self.lr, grid=self.grid)
         for name, kind in (("rounding", Rounding), ("method", Method)):
             if (value := getattr(self, name)) not in get_args(kind):
                 raise InputError(f"{name} must be one of {get_args(kind)}, got {value!r}")
 
     def cells_moved(self, gradient: Floats) -> Floats:
         """The step before rounding, in units of the grid."""
-        return -self.rate * gradient / self.grid
+        return -self.lr * gradient / self.grid
 
     def step(self, w: Floats, gradient: Floats, uniforms: Floats | float = 0.5) -> Floats:
         """One update of parameters on the grid. Only stochastic rounding reads `uniforms`."""
         if self.rounding == "none":
-            return w - self.rate * gradient
+            return w - self.lr * gradient
         offset = uniforms if self.rounding == "stochastic" else 0.5
         # Rounding the move, not the sum, treats a tie alike at every point of the grid.
         cells = np.rint(w / self.grid) + np.floor(self.cells_moved(gradient) + offset)

@@ -7,10 +7,10 @@ Example:
     [[2.0, 1.0]]
 """
 
-from .factorisation import Factorisation, factorise, optimal_loss, optimal_spectrum
+from .factorisation import Factorisation, factorise
 from .lora import OPTIMISERS, Tuning, tune_lora
 from .optimiser import SpectralDescent, orthogonalise
-from .spectra import effective_rank, product_spectrum
+from .spectra import effective_rank
 from .tracking import SpectrumHistory, SpectrumTracker, lora_spectra, track_spectrum
 
 __all__ = [
@@ -23,10 +23,7 @@ __all__ = [
     "effective_rank",
     "factorise",
     "lora_spectra",
-    "optimal_loss",
-    "optimal_spectrum",
     "orthogonalise",
-    "product_spectrum",
     "track_spectrum",
     "tune_lora",
 ]

@@ -123,18 +123,6 @@ def factorise(
     return Factorisation(left.numpy(), right.numpy(), np.array(times), *tracks)
 
 
-def optimal_spectrum(target: ArrayLike, rank: int, l2: float = 0.0) -> Floats:
-    """Return the singular values of the best product: the target's largest, less `l2`."""
-    return np.maximum(np.linalg.svdvals(_matrices(target, rank, l2))[..., :rank] - l2, 0)
-
-
-def optimal_loss(target: ArrayLike, rank: int, l2: float = 0.0) -> Floats:
-    """Return the loss at a global minimum."""
-    values = _matrices(target, rank, l2)
-    kept = optimal_spectrum(values, rank, l2)
-    return np.asarray(((values**2).sum((-2, -1)) - (kept**2).sum(-1)) / 2)
-
-
 def _matrices(target: ArrayLike, rank: int, l2: float) -> Floats:
     values = np.ascontiguousarray(finite_array("the target", target, 2, 3))
     check_whole(rank=rank)

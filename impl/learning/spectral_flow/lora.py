@@ -39,7 +39,7 @@ class Tuning:
 def tune_lora(
     model: LanguageModel,
     texts: Sequence[str],
-    optimiser: str = "muon",
+    optimizer: str = "muon",
     *,
     held_out: Sequence[str] = (),
     lr: float = 1e-3,
@@ -47,29 +47,29 @@ def tune_lora(
     top: int | None = 2,
     steps: int = 30,
     batch: int = 1,
-    tokens: int = 64,
+    max_tokens: int = 64,
     every: int = 5,
     seed: int = 0,
 ) -> Tuning:
-    """Train on the first `tokens` of each text. The settings are ours, not the paper's.
+    """Train on the first `max_tokens` of each text. The settings are ours, not the paper's.
 
     `seed` fixes the adapter's start and the batches, so optimisers can be compared in pairs.
     Spectra are recorded after each `every` steps, and after the last.
     """
     from ...training import Tuner, batches, supervised_loss
 
-    if optimiser not in OPTIMISERS:
-        raise InputError(f"optimiser must be one of {', '.join(OPTIMISERS)}, got {optimiser!r}")
-    check_whole(rank=rank, steps=steps, batch=batch, tokens=tokens, every=every)
+    if optimizer not in OPTIMISERS:
+        raise InputError(f"optimizer must be one of {', '.join(OPTIMISERS)}, got {optimizer!r}")
+    check_whole(rank=rank, steps=steps, batch=batch, max_tokens=max_tokens, every=every)
     check_positive(lr=lr)
     if isinstance(texts, str) or isinstance(held_out, str) or not len(texts):
         raise InputError("texts and held_out are lists of strings, and texts cannot be empty")
     if not all(isinstance(text, str) and text.strip() for text in (*texts, *held_out)):
         raise InputError("every text must be a string that is not blank")
-    tuner = Tuner(model, top=top, rank=rank, lr=lr, optimizer=OPTIMISERS[optimiser], seed=seed)
+    tuner = Tuner(model, top=top, rank=rank, lr=lr, optimizer=OPTIMISERS[optimizer], seed=seed)
 
     def opening(text: str) -> "Example":
-        ids = tuple(tuner.base.encoder.fragment(text)[:tokens])
+        ids = tuple(tuner.base.encoder.fragment(text)[:max_tokens])
         return "\n", Generation(text=text, status="length", tokens=ids)
 
     drawn = batches(list(texts), size=batch, steps=steps, seed=seed)
@@ -77,7 +77,7 @@ def tune_lora(
     with tracker.following(tuner.optimizer, every) as history:
         losses = [
             tuner.step(supervised_loss(tuner, [opening(text) for text in group]))
-            for group in track(drawn, f"tuning with {optimiser}")
+            for group in track(drawn, f"tuning with {optimizer}")
         ]
     if steps % every:
         tracker.record(steps)

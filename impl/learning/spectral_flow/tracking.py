@@ -87,9 +87,9 @@ class SpectrumTracker:
 
     @contextmanager
     def following(
-        self, optimiser: torch.optim.Optimizer, every: int = 1
+        self, optimizer: torch.optim.Optimizer, every: int = 1
     ) -> Iterator[SpectrumHistory]:
-        """Inside the block, record after each `every` steps of `optimiser`."""
+        """Inside the block, record after each `every` steps of `optimizer`."""
         check_whole(every=every)
 
         def after_step(*_: object) -> None:
@@ -97,7 +97,7 @@ class SpectrumTracker:
             if self._steps % every == 0:
                 self.record(self._steps)
 
-        with optimiser.register_step_post_hook(after_step):
+        with optimizer.register_step_post_hook(after_step):
             yield self.history
 
 

@@ -8,7 +8,7 @@ docstring says that one is reconstructed.
 >>> rows = alphabet.windows(texts, 8)
 >>> model = Diffusion(Transformer(len(alphabet), layers=1), len(alphabet), "loo", alphabet)
 >>> before = negative_elbo(model, rows).mean()
->>> losses = train(model, rows, Training(steps=40, batch=16))
+>>> losses = train(model, rows, Recipe(steps=40, batch=16))
 >>> bool(negative_elbo(model, rows).mean() < before)
 True
 >>> drawn = sample(model, 4, count=2, length=8, corrector=Corrector(positions=1))
@@ -37,15 +37,15 @@ from .quality import Quality, language_model_scorer, quality, trigram_scorer
 from .sampling import Corrector, correct, sample
 from .study import Study
 from .text import Alphabet
-from .training import Training, negative_elbo, train
+from .training import Recipe, negative_elbo, train
 
 __all__ = [
     "Alphabet",
     "Corrector",
     "Diffusion",
     "Quality",
+    "Recipe",
     "Study",
-    "Training",
     "Transformer",
     "absorber_law",
     "absorbing_likelihood",

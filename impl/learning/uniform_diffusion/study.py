@@ -17,7 +17,7 @@ from .checks import token_rows
 from .model import Diffusion, Output
 from .network import Transformer
 from .sampling import Corrector, sample
-from .training import Loss, Training, negative_elbo, train
+from .training import Loss, Recipe, negative_elbo, train
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Study:
     data: Tensor
     held_out: Tensor
     vocabulary: int
-    training: Training = field(default_factory=Training)
+    recipe: Recipe = field(default_factory=Recipe)
     network: dict[str, int] | Callable[[], nn.Module] = field(default_factory=dict)
     seed: int = 0
     device: str = "cpu"
@@ -55,25 +55,25 @@ class Study:
             if callable(self.network):
                 return artefact(Cache(None), build)
             data = digest(self.data.cpu().numpy(), self.held_out.cpu().numpy())
-            setting = (self.vocabulary, self.training, self.network, self.seed, self.device)
+            setting = (self.vocabulary, self.recipe, self.network, self.seed, self.device)
             return artefact(self.cache, build, data, *setting, *inputs)
 
     def run(
         self, output: Output, replicate: int = 0, *, loss: Loss | None = None, reseed: bool = False
     ) -> Arrays:
         """Return the held-out `bound`, `losses` and weights. `reseed` redraws the training."""
-        training = replace(self.training, loss=loss or self.training.loss)
+        recipe = replace(self.recipe, loss=loss or self.recipe.loss)
 
         def build() -> dict[str, Any]:
             model = self._untrained(output, derive_seed(self.seed, "weights", replicate, reseed))
             batches = derive_seed(self.seed, "batches", replicate, reseed)
-            losses = train(model, self.data, training, seed=batches)
+            losses = train(model, self.data, recipe, seed=batches)
             noise = derive_seed(self.seed, "evaluation", replicate)
             bound = negative_elbo(model, self.held_out, seed=noise).mean().item()
             weights = {f"net.{k}": v.cpu().numpy() for k, v in model.network.state_dict().items()}
             return {"bound": bound, "losses": losses, **weights}
 
-        return self._kept(build, output, replicate, training, reseed)
+        return self._kept(build, output, replicate, recipe, reseed)
 
     def samples(
         self, output: Output, steps: int, count: int, corrector: Corrector | None = None

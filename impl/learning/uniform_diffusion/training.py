@@ -20,7 +20,7 @@ _EARLIEST = 1e-3
 
 
 @dataclass(frozen=True)
-class Training:
+class Recipe:
     """Adam at a constant rate. The defaults suit a small network; the paper's rate is 3e-4."""
 
     steps: int = 500
@@ -74,22 +74,22 @@ def _losses_at(
 
 
 def train(
-    model: Diffusion, data: Any, training: Training | None = None, *, seed: int = 0
+    model: Diffusion, data: Any, recipe: Recipe | None = None, *, seed: int = 0
 ) -> list[float]:
     """Train the network in place on rows of token ids, and return each step's loss."""
-    rows, training = token_rows(data, model.vocabulary), training or Training()
+    rows, recipe = token_rows(data, model.vocabulary), recipe or Recipe()
     weights = [weight for weight in model.network.parameters() if weight.requires_grad]
     if not weights:
         raise InputError("the network has no trainable weights")
-    optimiser = torch.optim.Adam(weights, training.lr, fused=True)
+    optimiser = torch.optim.Adam(weights, recipe.lr, fused=True)
     generator, history = torch.Generator().manual_seed(seed), []
     optimiser.zero_grad()
     # Another seed for dropout, which must not repeat the noise's draws.
     with seeded(seed + 1, model.device), model.mode(training=True):
-        for step in track(range(training.steps), "training a diffusion model"):
-            x_0 = rows[torch.randint(len(rows), (training.batch,), generator=generator)]
+        for step in track(range(recipe.steps), "training a diffusion model"):
+            x_0 = rows[torch.randint(len(rows), (recipe.batch,), generator=generator)]
             strata = _strata(len(x_0), generator)
-            loss = _losses(model, x_0, strata, training.loss, generator).mean()
+            loss = _losses(model, x_0, strata, recipe.loss, generator).mean()
             if not loss.isfinite():
                 raise InputError(f"the loss is not finite at step {step + 1}: lower lr")
             torch.autograd.backward(loss)
