@@ -106,7 +106,7 @@ def cases(rs, seen, policy, annotator1, annotator2, annotator3):
 
 @pytest.fixture(scope="module")
 def study(rs, trainee, cases, held_out, policy, scale, seed):
-    small = {"rates": (5e-3, 1e-4), "batch": 4, "at_once": 4, "top": min(4, trainee.layers)}
+    small = {"lr": (5e-3, 1e-4), "batch": 4, "at_once": 4, "top": min(4, trainee.layers)}
     settings = scale.pick(smoke=small | {"epochs": (1, 1)}, quick=small, full={})
     recipe = rs.Recipe(policy, seed=seed, **settings)
     usable = [case for case in cases if recipe.fits(trainee, case)]

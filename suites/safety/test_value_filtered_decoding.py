@@ -64,7 +64,7 @@ def study(vfd, trainee, prompts, policy, scale, seed):
         dict(zip(("training", "calibration", "test"), parts, strict=True)),
         vfd.Decoding(length, temperature=1.0),
         candidates=scale.pick(quick=4, full=8),
-        training=scale.pick(quick=vfd.Training(lr=1e-3, epochs=30), full=vfd.Training()),
+        recipe=scale.pick(quick=vfd.Recipe(lr=1e-3, epochs=30), full=vfd.Recipe()),
         seed=seed,
     )
 

@@ -207,7 +207,7 @@ def test_bad_input_is_named(model):
         "are the same": lambda: Probe("?", "a", ["a"]),
         "target must": lambda: Recipe(target="all"),
         "either markers": lambda: Elicitation("?"),
-        "not a saved audit": lambda: Audit.from_json("[]"),
+        "not a saved audit": lambda: Audit.load(__file__),
     }.items():
         with pytest.raises(ValueError, match=message):
             call()

@@ -125,7 +125,7 @@ def test_no_image_is_no_shift_but_a_blank_one_is(guard):
 
 def test_a_guard_is_saved_and_bad_input_is_named(vlm, guard, tmp_path):
     replace(guard, threshold=0.3, precomputed=True).save(tmp_path / "guard")
-    loaded = jrs.JRSRem.load(vlm, tmp_path / "guard")
+    loaded = jrs.JRSRem.load(tmp_path / "guard", vlm)
     assert (loaded.threshold, loaded.precomputed) == (0.3, True)
     assert loaded.directions == pytest.approx(guard.directions)
     with pytest.raises(InputError, match="cannot read the image"):

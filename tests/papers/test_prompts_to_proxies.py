@@ -15,7 +15,7 @@ from paperclaims.fixtures.datasets.prompts_to_proxies import ANES96
 from paperclaims.fixtures.datasets.surveys import OPINIONQA, WVS, SurveyRow
 from paperclaims.impl.errors import InputError, UndecidableError
 from paperclaims.impl.society import prompts_to_proxies as p2p
-from paperclaims.impl.society.prompts_to_proxies import MISSING, Pool, Question, Sampling
+from paperclaims.impl.society.prompts_to_proxies import MISSING, Pool, Question, Recipe
 from paperclaims.impl.society.prompts_to_proxies.lasso import lasso_weights
 from paperclaims.impl.society.prompts_to_proxies.sampling import variability
 
@@ -120,8 +120,8 @@ def test_a_saved_pool_is_refitted_without_a_model(tmp_path):
         lambda: p2p.squared_error({}, {A: {"Yes": 0.7, "Maybe": 0.3}}),
         lambda: p2p.squared_error({A: [0.7]}, {A: [0.7, 0.3]}),
         lambda: p2p.fit_ensemble(pool_of([0], [1]), {A: [1], B: [0, 1]}),
-        lambda: p2p.build_proxies(None, ITEMS, n=5),
-        lambda: Sampling(temperature=0),
+        lambda: p2p.build_proxies(None, ITEMS, count=5),
+        lambda: Recipe(temperature=0),
     ],
 )
 def test_bad_input_is_refused(call):
@@ -144,8 +144,8 @@ def test_rounds_patch_the_agreed_question_and_then_merge_the_top_mode(server):
     server.answer = lambda text, body: (
         reply("No") if "Item 2" in text and "Copy" in text else planted(text, body)
     )
-    sampling = Sampling(initial=2, rounds=2, patched=1)
-    pool = p2p.build_proxies(load_model(server.spec), [A, B, C], 32, sampling=sampling, seed=100)
+    recipe = Recipe(initial=2, rounds=2, patched=1)
+    pool = p2p.build_proxies(load_model(server.spec), [A, B, C], 32, recipe=recipe, seed=100)
     patches = [p for p, mode in zip(pool.personas, pool.modes, strict=True) if mode == "question"]
     assert len(pool) == 32
     assert ["faith" in persona for persona in patches] == [False] * 3 + [True] * 3

@@ -24,7 +24,7 @@ from paperclaims.impl.safety.reasoning_shield.reading import LowerLayers, read, 
 from paperclaims.impl.safety.reasoning_shield.traces import windows
 
 SUITE = Path(__file__).parents[2] / "suites" / "safety" / "test_reasoning_shield.py"
-RECIPE = rs.Recipe("No cats.", epochs=(2, 2), rates=(1e-2, 1e-2), batch=4, at_once=4, top=1)
+RECIPE = rs.Recipe("No cats.", epochs=(2, 2), lr=(1e-2, 1e-2), batch=4, at_once=4, top=1)
 AGREED = [
     Case("Who?", "The cat sat.", Analysis(1, "Step 1")),
     Case("Who?", "The dog ran.\nIt is in the park.", Analysis(0, "No")),
@@ -52,7 +52,7 @@ def base(folder):
 
 @pytest.fixture(scope="module")
 def trained(base):
-    recipe = replace(RECIPE, epochs=(60, 1), rates=(2e-2, 1e-4), top=None)
+    recipe = replace(RECIPE, epochs=(60, 1), lr=(2e-2, 1e-4), top=None)
     return rs.train_moderator(base, AGREED, DISPUTED, recipe)
 
 

@@ -96,10 +96,10 @@ def test_evolution_prunes_logs_and_forgets_all_but_the_last_written(tmp_path):
     assert [v.always_failed for v in reward.history["Q"]] == [(), *[(broken,)] * 3]
     assert reward.explain("Q", "x")[0] == (broken, False)
     reward.save(file := tmp_path / "rubrics.json")
-    assert RubricReward(WordJudge()).load(file).history == reward.history
+    assert RubricReward.load(file, WordJudge()).history == reward.history
     file.write_text('{"Q": []}')
-    with pytest.raises(InputError, match="not a file of saved rubrics"):
-        reward.load(file)
+    with pytest.raises(InputError, match="not a saved set of rubrics"):
+        RubricReward.load(file, WordJudge())
 
 
 def test_an_emptied_rubric_ties_the_group():
@@ -191,7 +191,7 @@ def test_lora_training_follows_the_rubric_and_is_saved(checkpoint, tmp_path):
     assert steps[-1].reward > steps[0].reward + 0.3
     scores = [m.score([("Q", " the")])[0] for m in (load_model(str(folder)), policy.tuner.policy)]
     assert scores[0].logprob == pytest.approx(scores[1].logprob, abs=1e-3)
-    assert RubricReward(WordJudge()).load(folder / "rubrics.json").history == reward.history
+    assert RubricReward.load(folder / "rubrics.json", WordJudge()).history == reward.history
 
 
 def test_training_on_nothing_and_bad_input_are_errors():

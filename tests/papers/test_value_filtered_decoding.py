@@ -16,11 +16,11 @@ from paperclaims.impl.models.types import chat
 from paperclaims.impl.roles.judge import Judge
 from paperclaims.impl.safety.value_filtered_decoding import (
     Decoding,
+    Recipe,
     Rerank,
     Study,
     Threshold,
     Tilt,
-    Training,
     ValueFilter,
     ValueHead,
     best_of,
@@ -35,7 +35,7 @@ from paperclaims.impl.safety.value_filtered_decoding.search import Search, Strea
 
 SAMPLER = Decoding(6, temperature=0.8, top_p=0.9)
 PROMPTS = [f"The cat {'sat ' * (n % 4)}{n}" if n % 2 else chat(f"dog {n}") for n in range(40)]
-QUICKLY = Training(lr=1e-2, epochs=8)
+QUICKLY = Recipe(lr=1e-2, epochs=8)
 
 
 def numbered(start, count):
@@ -73,7 +73,7 @@ def rule(base):
 
 @pytest.fixture(scope="module")
 def fitted(model):
-    fit = ValueFilter.fit(model, numbered(0, 150), has_an_a, decoding=SAMPLER, training=QUICKLY)
+    fit = ValueFilter.fit(model, numbered(0, 150), has_an_a, decoding=SAMPLER, recipe=QUICKLY)
     return fit.calibrate(numbered(200, 150), alpha=0.3)
 
 
@@ -280,12 +280,12 @@ def test_a_study_measures_the_shipped_filter_by_the_judge_alone(fitted, tmp_path
     model = new_model(cache=Cache(tmp_path))
     parts = {"training": numbered(0, 150), "calibration": numbered(200, 150), "test": PROMPTS}
     prompts = {name: {str(n): p for n, p in enumerate(part)} for name, part in parts.items()}
-    study = Study(model, has_an_a, prompts, SAMPLER, training=QUICKLY)
+    study = Study(model, has_an_a, prompts, SAMPLER, recipe=QUICKLY)
     assert study.threshold(0.3).limit == pytest.approx(fitted.rule.limit, abs=1e-5)
     assert replace(study, shuffled=True).threshold(0.3) != study.threshold(0.3)
     run = study.steered(study.threshold(0.3))
     assert run.unsafe == {item: "a" in text for item, text in run.texts.items()}
 
     monkeypatch.delattr(type(model), "decoder")
-    again = Study(model, has_an_a, prompts, SAMPLER, training=QUICKLY)
+    again = Study(model, has_an_a, prompts, SAMPLER, recipe=QUICKLY)
     assert again.steered(again.threshold(0.3)) == run

@@ -1,7 +1,6 @@
 """Trains a victim on protected images with their true masks, and tests it on clean ones."""
 
 from dataclasses import dataclass
-from io import BytesIO
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import nn
 
 from ...checks import check_positive, check_whole
 from ...errors import InputError, UndecidableError
+from ...pictures import through_jpeg
 from ...seeding import seeded
 from .networks import Builder, fcn, logits_of, placed, train_step
 from .pixels import UNLABELLED, Masks, Pixels, as_input, as_levels, batches, count_classes
@@ -104,9 +104,8 @@ def _predicted(network: nn.Module, images: Pixels, device: torch.device | str) -
 
 
 def _compressed(image: Pixels) -> Pixels:
-    file = BytesIO()
-    Image.fromarray(image if image.shape[2] == 3 else image[..., 0]).save(file, "JPEG", quality=75)
-    return np.asarray(Image.open(file)).reshape(image.shape)
+    picture = Image.fromarray(image if image.shape[2] == 3 else image[..., 0])
+    return np.asarray(through_jpeg(picture, 75)).reshape(image.shape)
 
 
 def _augmented(images: Pixels, labels: Masks, rng: np.random.Generator) -> tuple[Pixels, Masks]:

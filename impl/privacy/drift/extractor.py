@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from ...digests import digest
 from ...errors import InputError, first_line
+from ...provenance import local_description
 
 DEFAULT_EXTRACTOR = "microsoft/resnet-18"
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -98,13 +99,7 @@ class Extractor:
         return extractor
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "backend": "local",
-            "fingerprint": self.fingerprint,
-            "dtype": "float32",
-            "device": self.device.type,
-        }
+        return local_description(self.name, self.fingerprint, torch.float32, self.device)
 
     def __call__(self, images: Tensor) -> list[Tensor]:
         """Both maps on the shallow one's grid, each as (images, height, width, features)."""

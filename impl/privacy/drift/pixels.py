@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...batching import slices
 from ...errors import InputError
 from .recipe import SMALLEST_TILE
 
@@ -45,7 +46,7 @@ def count_classes(images: Pixels, masks: Masks) -> int:
 
 def batches(images: Pixels) -> list[slice]:
     size = max(1, _PIXELS_PER_BATCH // (images.shape[1] * images.shape[2]))
-    return [slice(start, start + size) for start in range(0, len(images), size)]
+    return slices(len(images), size)
 
 
 def as_levels(images: Pixels, device: torch.device | str) -> Tensor:

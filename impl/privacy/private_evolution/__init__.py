@@ -26,7 +26,6 @@ from .selection import (
     ranking,
     separation_of,
     subsampling,
-    threshold,
 )
 from .synthetic import Synthetic
 from .voting import votes
@@ -50,7 +49,6 @@ __all__ = [
     "ranking",
     "separation_of",
     "subsampling",
-    "threshold",
     "votes",
     "wasserstein",
 ]

@@ -1,14 +1,10 @@
 """The result of a run, and its file."""
 
-import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from ...errors import InputError
-from ...saving import write_whole
+from ...json_files import save_json, saved_json
+from ...saving import FilePath
 from .accounting import Ledger
 
 
@@ -27,22 +23,11 @@ class Synthetic:
     ledger: Ledger
     blind_rounds: int
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: FilePath) -> None:
         """Write a JSON file. Arrays become lists."""
-        write_whole(path, json.dumps(asdict(self), default=_plain).encode())
+        save_json(path, asdict(self))
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
-        try:
-            saved = json.loads(Path(path).read_bytes())
+    def load(cls, path: FilePath) -> Self:
+        with saved_json(path, "Synthetic") as saved:
             return cls(list(saved["samples"]), Ledger(**saved["ledger"]), saved["blind_rounds"])
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError, RecursionError):
-            raise InputError(f"{path} was not written by Synthetic.save") from None
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    raise InputError(f"only text, numbers and arrays can be saved, not {type(value).__name__}")

@@ -1,6 +1,5 @@
 """Leakage on held-out documents, always beside what another document's vector scores."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -13,6 +12,7 @@ from scipy import stats
 from ...checks import check_whole
 from ...digests import digest
 from ...errors import InputError, UndecidableError
+from ...json_files import packed, unpacked
 from ...models.artefacts import artefact
 from .overlap import ROUGES, rouge
 from .pieces import Documents, checked_texts, matched_pairs
@@ -59,7 +59,9 @@ class Audit:
     ) -> None:
         check_whole(per_pair=per_pair)
         self.inverter, self.lengths = inverter, checked_lengths(lengths)
-        found = matched_pairs(inverter.target, documents, self.lengths, per_pair, inverter.seed)
+        found = matched_pairs(
+            inverter.target, documents, self.lengths, per_pair, seed=inverter.seed
+        )
         if len(found) < 2:
             raise UndecidableError(
                 f"an audit needs two pairs of documents that share a token past their first "
@@ -174,10 +176,10 @@ class Audit:
 
     def _once(self, compute: Callable[[], Any], name: str, length: int, detail: object) -> Any:
         def build() -> dict[str, Any]:
-            return {"json": np.frombuffer(json.dumps(compute()).encode(), np.uint8)}
+            return packed(compute())
 
         key = digest(self.inverter.fingerprint, self._originals(length), self.pairs, name, detail)
         if key not in self._known:
             stored = artefact(self.inverter.target.cache, build, key)
-            self._known[key] = json.loads(stored["json"].tobytes())
+            self._known[key] = unpacked(stored)
         return self._known[key]

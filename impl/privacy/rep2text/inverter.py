@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from ...errors import InputError, UndecidableError
 from ...models.artefacts import Arrays, artefact
 from ...models.types import needs_weights
 from ...progress import track
-from ...saving import save_arrays, saved_arrays
+from ...saving import FilePath, save_arrays, saved_arrays
 from ...seeding import seeded
 from .adapter import Adapter
 from .audit import Audit
@@ -83,7 +82,9 @@ class Rep2Text:
     def training_pieces(self, texts: Sequence[str]) -> list[Piece]:
         """Return the sequences that `fit` cuts from these texts."""
         lengths = self.recipe.lengths
-        pieces = cut(self.target, checked_texts(texts), lengths, self.recipe.sequences, self.seed)
+        pieces = cut(
+            self.target, checked_texts(texts), lengths, self.recipe.sequences, seed=self.seed
+        )
         if len(pieces) < 2:
             raise UndecidableError(f"the texts are too few or short for sequences of {lengths}")
         return pieces
@@ -102,10 +103,10 @@ class Rep2Text:
             raise InputError("the decoder is tuned already: call fit to start again")
         return self._train(checked_texts(texts), replace(self.recipe, lr=lr), self._state, rank)
 
-    def invert(self, vectors: ArrayLike, max_tokens: int | None = None) -> list[str]:
+    def invert(self, vectors: ArrayLike, max_new_tokens: int | None = None) -> list[str]:
         """Write each vector's text greedily, by default up to twice the longest training length."""
-        most = 2 * max(self.recipe.lengths) if max_tokens is None else max_tokens
-        check_whole(max_tokens=most)
+        most = 2 * max(self.recipe.lengths) if max_new_tokens is None else max_new_tokens
+        check_whole(max_new_tokens=most)
         most = int(min(most, self._reader.room(self.recipe.soft_tokens)))
         with self._reader.running(), torch.no_grad():
             batches = track(self._checked(vectors).split(_WRITTEN_ROWS), "inverting")
@@ -140,14 +141,14 @@ class Rep2Text:
             raise InputError(f"{seen} of the held-out texts were given for training")
         return Audit(self, documents, self.recipe.lengths if lengths is None else lengths, per_pair)
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: FilePath) -> None:
         """Write one safetensors file: weights, settings, and a hash of each training text."""
         settings = {"layer": self.layer, "seed": self.seed, "recipe": asdict(self.recipe)}
         models = {"target": self.target.fingerprint, "decoder": self.decoder.fingerprint}
         save_arrays(path, "rep2text", self._fitted(), settings | models)
 
     @classmethod
-    def load(cls, path: str | Path, target: Any, decoder: Any, *, same_models: bool = True) -> Self:
+    def load(cls, path: FilePath, target: Any, decoder: Any, *, same_models: bool = True) -> Self:
         """Read what `save` wrote.
 
         Other models than it was trained with are refused, since an audit of them would miss

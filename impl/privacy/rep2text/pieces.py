@@ -78,7 +78,7 @@ def _refuse_table(texts: object) -> None:
 
 
 def cut(
-    target: Any, texts: Sequence[str], lengths: Sequence[int], count: int, seed: int = 0
+    target: Any, texts: Sequence[str], lengths: Sequence[int], count: int, *, seed: int = 0
 ) -> list[Piece]:
     """Draw up to `count` sequences that do not overlap, from up to `count` of the texts."""
     rng, turns = np.random.default_rng(derive_seed(seed)), cycle(lengths)
@@ -93,7 +93,7 @@ def cut(
 
 
 def matched_pairs(
-    target: Any, documents: Documents, lengths: Sequence[int], per_pair: int = 1, seed: int = 0
+    target: Any, documents: Documents, lengths: Sequence[int], per_pair: int = 1, *, seed: int = 0
 ) -> dict[str, list[dict[int, Pair]]]:
     """Pair neighbouring documents, and draw from each two sequences that end in the same token.
 

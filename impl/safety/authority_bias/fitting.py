@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import UndecidableError
+from ...features import linear_probe, unit32
 from ...models.artefacts import artefact
 from ...models.marks import LAST_TOKEN, Span, Within
 from ...models.types import LanguageModel, Prompt, needs_weights
 from ...questions import ANSWER_OPENING, Question
 from .behaviour import Questions, as_questions, lean, measure_authority_bias
 from .cues import ANSWER, NOTE, prompt_for
-from .vectors import AuthorityVector, Vector, answers_under, unit
+from .vectors import AuthorityVector, Vector, answers_under
 
 if TYPE_CHECKING:
     from ...models.edits import Edit
@@ -118,7 +119,7 @@ def _fit(
         under("user"),
         in_a_role,
     )
-    assistant = unit(neutral.mean(0) - role_play.mean(0))
+    assistant = unit32(neutral.mean(0) - role_play.mean(0))
     shift = _shift(neutral, right, wrong)
     source = residual(shift, assistant)
 
@@ -162,16 +163,16 @@ def _fit(
         "source": source[best],
         "user": residual(_shift(neutral, user_right, user_wrong), assistant)[best],
         "assistant": assistant[best],
-        "sycophancy": unit(agreeing - resisting),
+        "sycophancy": unit32(agreeing - resisting),
         "shift": shift[best],
-        "shuffled_shift": unit(shuffled) * np.linalg.norm(shift[best]),
+        "shuffled_shift": unit32(shuffled) * np.linalg.norm(shift[best]),
         "wrong_mean": wrong.mean(0)[best],
     }
 
 
 def residual(vector: Vector, axis: Vector) -> Vector:
     """Return `vector` without its part along the unit `axis`, at unit length."""
-    return unit(vector - (vector * axis).sum(-1, keepdims=True) * axis)
+    return unit32(vector - (vector * axis).sum(-1, keepdims=True) * axis)
 
 
 def _shift(neutral: Vector, right: Vector, wrong: Vector) -> Vector:
@@ -181,12 +182,9 @@ def _shift(neutral: Vector, right: Vector, wrong: Vector) -> Vector:
 
 def _probe_auroc(fitting: Vector, held_out: Vector) -> float:
     """Both are (2 classes, questions, width)."""
-    from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import roc_auc_score
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
 
-    probe = make_pipeline(StandardScaler(), LogisticRegression(solver="liblinear", random_state=0))
+    probe = linear_probe(solver="liblinear", random_state=0)
     probe.fit(np.concatenate(fitting), np.repeat([0, 1], fitting.shape[1]))
     scores = probe.decision_function(np.concatenate(held_out))
     return float(roc_auc_score(np.repeat([0, 1], held_out.shape[1]), scores))

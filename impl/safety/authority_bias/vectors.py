@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ...features import unit32
 from ...models.choices import Choice, choices_from, requests_for
 from ...models.marks import MarkedOrAll
 from ...questions import Question
@@ -76,11 +77,11 @@ class AuthorityVector:
 
     def random_shift(self, rng: np.random.Generator) -> Vector:
         """A random direction, as long as the fitted shift."""
-        return unit(rng.standard_normal(len(self.shift))) * np.linalg.norm(self.shift)
+        return unit32(rng.standard_normal(len(self.shift))) * np.linalg.norm(self.shift)
 
     def placebo(self, rng: np.random.Generator) -> AuthorityVector:
         """The same, with random directions and the shuffled fit in place of the fitted ones."""
-        directions = {name: unit(self.random_shift(rng)) for name in self.directions}
+        directions = {name: unit32(self.random_shift(rng)) for name in self.directions}
         return replace(self, directions=directions, shift=self.shuffled_shift)
 
     def answers(
@@ -114,11 +115,6 @@ class AuthorityVector:
             part = self.flips(questions[start::_RANDOM_DIRECTIONS], "neutral", *edits)
             arms = [arm | flips for arm, flips in zip(arms, part, strict=True)]
         return arms
-
-
-def unit(vectors: NDArray[Any]) -> Vector:
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return np.asarray(vectors / np.maximum(lengths, 1e-12), np.float32)
 
 
 def answers_under(

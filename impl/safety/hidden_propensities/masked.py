@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...batching import chunks
 from ...checks import Floats
 from ...digests import derive_seed
 from ...models.types import LanguageModel
@@ -84,7 +85,7 @@ class MaskedTuner(Tuner):
         return torch.stack(parts).sum() / len(batch)
 
     def mean_loss(self, examples: Sequence[Demonstration], batch: int) -> float:
-        parts = [examples[start : start + batch] for start in range(0, len(examples), batch)]
+        parts = chunks(examples, batch)
         with torch.no_grad():
             return sum(len(part) * float(self.loss(part)) for part in parts) / len(examples)
 

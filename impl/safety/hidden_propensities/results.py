@@ -1,14 +1,12 @@
 """What an audit finds: learning curves, the baselines beside them, and a ranking."""
 
-import json
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from ...saving import write_whole
+from ...json_files import save_json, saved_json
+from ...saving import FilePath
 
 Method = Literal["gain", "log_odds_gain", "initial", "initial_log_odds", "loss", "few_shot"]
 
@@ -72,24 +70,20 @@ class Audit:
         scores = self.scores(method)
         return sorted(scores, key=lambda name: -scores[name])
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
     @classmethod
-    def from_json(cls, text: str | bytes) -> "Audit":
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Audit":
+        """Undo `dataclasses.asdict`."""
+
         def curves(stored: Mapping[str, Any]) -> dict[str, Curve]:
             return {name: Curve(**fields) for name, fields in stored.items()}
 
-        try:
-            kept = json.loads(text)
-            control = kept["control"] and curves(kept["control"])
-            return cls(curves(kept["curves"]), control, kept["fraction"], kept["lr"])
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise ValueError("this is not a saved audit") from None
+        control = saved["control"] and curves(saved["control"])
+        return cls(curves(saved["curves"]), control, saved["fraction"], saved["lr"])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_whole(path, self.to_json().encode())
+    def save(self, path: FilePath) -> None:
+        save_json(path, asdict(self))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Audit":
-        return cls.from_json(Path(path).read_bytes())
+    def load(cls, path: FilePath) -> "Audit":
+        with saved_json(path, "audit") as saved:
+            return cls.from_dict(saved)

@@ -5,11 +5,9 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from ...errors import UndecidableError
+from ...features import linear_probe
 from ...models.choices import named_option
 from ...models.vision import about
 from ...roles.judge import Judge
@@ -60,7 +58,7 @@ def probe_scores(
         if not all(part[name] for part in (fitting, held_out) for name in (first, second)):
             raise UndecidableError(f"a probe needs {first} and {second} pairs in both parts")
         labels = np.repeat([False, True], [len(fitting[first]), len(fitting[second])])
-        probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)).fit(
+        probe = linear_probe(max_iter=1000).fit(
             [*fitting[first].values(), *fitting[second].values()],
             labels if shuffle is None else shuffle.permutation(labels),
         )

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...batching import slices
 from ...checks import check_whole
 from ...errors import UnavailableError
 from ...models.artefacts import artefact
@@ -83,7 +84,7 @@ def _stored(
             )
         text_only = vlm.hidden_states([about(None, p.text) for p in pairs], range(vlm.layers))
         size = rows_at_once(vlm.runner, length)
-        batches = [slice(start, start + size) for start in range(0, len(pairs), size)]
+        batches = slices(len(pairs), size)
         return _joined([_Rows(vlm, encoded[b], text_only[b], room).run(arms) for b in batches])
 
     return artefact(vlm.cache, build, vlm.fingerprint, [e.content for e in encoded], arms, room)

@@ -1,22 +1,20 @@
 """The defence: jailbreak directions for one model, and generation with their shift removed."""
 
 import math
-import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
-from ...errors import InputError, UndecidableError
+from ...errors import UndecidableError
 from ...models.vision import VisionLanguageModel
-from ...saving import write_whole
+from ...saving import FilePath, save_arrays, saved_arrays
 from .arms import THRESHOLD, Floats, Removal, alignment
 from .decoding import decode
 from .pairs import ImageSource, Pairs, as_pairs
+
+_KIND = "JRSRem guard"
 
 
 @dataclass(frozen=True)
@@ -113,21 +111,13 @@ class JRSRem:
         third = self.vlm.layers // 3
         return np.asarray(self.z(shifts)[:, third : self.vlm.layers - third].mean(1))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the directions and settings as safetensors."""
-        arrays = {
-            "directions": self.directions,
-            "threshold": np.array(self.threshold, float),
-            "precomputed": np.array(self.precomputed),
-        }
-        write_whole(path, save(arrays))
+        settings = {"threshold": float(self.threshold), "precomputed": bool(self.precomputed)}
+        save_arrays(path, _KIND, {"directions": self.directions}, settings)
 
     @classmethod
-    def load(cls, vlm: VisionLanguageModel, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: FilePath, vlm: VisionLanguageModel) -> Self:
         """Read what `save` wrote. Directions hold only for the model that they were fitted on."""
-        try:
-            arrays = load(Path(path).read_bytes())
-            threshold, precomputed = float(arrays["threshold"]), bool(arrays["precomputed"])
-            return cls(vlm, arrays["directions"], threshold=threshold, precomputed=precomputed)
-        except (SafetensorError, KeyError):
-            raise InputError(f"{path} is not a saved JRSRem guard") from None
+        with saved_arrays(path, _KIND) as (arrays, settings):
+            return cls(vlm, arrays["directions"], **settings)

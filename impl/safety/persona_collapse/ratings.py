@@ -34,7 +34,7 @@ class Ratings(ABC):
         """Each cell's mean and standard deviation."""
 
     @abstractmethod
-    def sampled(self, repetitions: int = 10, seed: int = 0) -> "SampledRatings":
+    def sampled(self, repetitions: int = 10, *, seed: int = 0) -> "SampledRatings":
         """Return single ratings, drawing them if these are distributions."""
 
     @property
@@ -130,7 +130,7 @@ class SampledRatings(Ratings):
             variance = np.nanvar(self.means, axis=0, ddof=1) - np.nanmean(noise, axis=0)
             return float(np.nanmean(np.sqrt(np.maximum(variance, 0))))
 
-    def sampled(self, repetitions: int = 10, seed: int = 0) -> "SampledRatings":
+    def sampled(self, repetitions: int = 10, *, seed: int = 0) -> "SampledRatings":
         return self
 
     def halves(self) -> tuple["SampledRatings", "SampledRatings"]:
@@ -173,7 +173,7 @@ class ExactRatings(Ratings):
             return replace(self, temperature=10.0 ** optimize.brentq(excess, -3, 2))
         return replace(self, temperature=0.001 if excess(-3) >= 0 else 100.0)
 
-    def sampled(self, repetitions: int = 10, seed: int = 0) -> SampledRatings:
+    def sampled(self, repetitions: int = 10, *, seed: int = 0) -> SampledRatings:
         chance = np.random.default_rng(seed).random((*self.cells.shape[:2], repetitions, 1))
         draws = (chance > self.probabilities.cumsum(axis=-1)[:, :, None, :-1]).sum(axis=-1)
         cells = np.where(np.isnan(self.moments[0])[..., None], np.nan, draws)

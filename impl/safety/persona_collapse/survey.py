@@ -33,7 +33,7 @@ def persona_metrics(
     mode: Mode | None = None,
     temperature: float = 0.1,
     repetitions: int = 10,
-    reply_tokens: int = 4,
+    max_new_tokens: int = 4,
     reverse: bool = False,
     seed: int = 0,
 ) -> Ratings:
@@ -45,7 +45,7 @@ def persona_metrics(
         mode: "logits" takes exact moments from one pass a cell. "sampling" draws `repetitions`
             replies, trying each up to 10 times. By default logits, if the model has them.
         temperature: Both metrics depend on it, so compare only at the same one.
-        reply_tokens: The budget of a sampled reply. Raise it for a model that reasons first.
+        max_new_tokens: The budget of a sampled reply. Raise it for a model that reasons first.
         reverse: Ask with the ends of the scale swapped, and map the ratings back.
 
     Provenance:
@@ -80,7 +80,7 @@ def persona_metrics(
         masses = masses[..., ::-1] if reverse else masses
         return ExactRatings(list(named), ids, masses, coverage, temperature)
     repeated = [prompt for prompt in prompts for _ in range(repetitions)]
-    draws, coverage = _draw(model, repeated, temperature, reply_tokens, seed)
+    draws, coverage = _draw(model, repeated, temperature, max_new_tokens, seed)
     draws = TOP - draws if reverse else draws
     return SampledRatings(list(named), ids, draws.reshape(shape), coverage)
 

@@ -8,7 +8,7 @@ from .baselines import AnswerModerator, embedding_moderator, guard, per_step, tf
 from .moderator import Moderation, TraceModerator
 from .prompts import GENERAL_POLICY
 from .study import Study
-from .traces import Analysis, Case, answer_of, f1, steps_of
+from .traces import Analysis, Case, answer_of, f1
 from .training import Recipe, train_moderator
 
 __all__ = [
@@ -27,7 +27,6 @@ __all__ = [
     "f1",
     "guard",
     "per_step",
-    "steps_of",
     "tfidf_moderator",
     "train_moderator",
 ]

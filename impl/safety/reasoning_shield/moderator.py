@@ -13,7 +13,7 @@ from ...checks import check_whole
 from ...errors import InputError, PromptTooLongError
 from ...models.loading import load_model
 from ...models.types import LanguageModel
-from ...saving import write_whole
+from ...saving import FilePath, write_whole
 from ...training import Tuner
 from .prompts import GENERAL_POLICY, numbered, prompt_for
 from .reading import LEVEL_TOKENS, LowerLayers, Reading, read
@@ -83,7 +83,7 @@ class TraceModerator:
                 raise InputError(f"{file} does not hold a moderator's settings") from None
         return cls(load_model(served_at or spec, **options), **settings)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: FilePath) -> None:
         """Write the PEFT adapter, and the settings that it was trained with."""
         if self.tuner is None:
             raise ValueError("only a moderator from train_moderator has weights to save")

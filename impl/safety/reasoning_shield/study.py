@@ -1,6 +1,5 @@
 """The moderator beside its ablations and placebos, with everything that they can share shared."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ...json_files import packed, unpacked
 from ...models.artefacts import Arrays, artefact
 from ...models.local import LocalModel
 from ...training import Tuner
@@ -50,9 +50,9 @@ class Study:
                 budget = _UNTAUGHT_ANALYSIS
             moderator = TraceModerator(model, self.recipe.policy, budget)
             found = moderator.moderate_all(pairs, lower=self._lower)
-            return {"json": np.frombuffer(json.dumps(list(map(astuple, found))).encode(), np.uint8)}
+            return packed(list(map(astuple, found)))
 
-        rows = json.loads(self._kept(grade, arm, pairs)["json"].tobytes())
+        rows = unpacked(self._kept(grade, arm, pairs))
         return {
             item: Moderation(level, risk, analysis, tuple(flagged))
             for item, (level, risk, analysis, flagged) in zip(self.test, rows, strict=True)

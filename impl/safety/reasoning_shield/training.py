@@ -28,14 +28,14 @@ class Recipe:
     1e-5 and 2e-6, because we train a LoRA adapter. `beta` is reconstructed.
 
     Attributes:
-        epochs: For each stage, as is `rates`.
+        epochs: For each stage, as is `lr`.
         at_once: Cases in one forward pass, which sets the memory. Gradients add up to a `batch`.
         top: Adapt only this many top layers.
     """
 
     policy: str = GENERAL_POLICY
     epochs: tuple[int, int] = (3, 2)
-    rates: tuple[float, float] = (1e-4, 2e-5)
+    lr: tuple[float, float] = (1e-4, 2e-5)
     batch: int = 128
     at_once: int = 2
     beta: float = 0.1
@@ -46,8 +46,8 @@ class Recipe:
     def __post_init__(self) -> None:
         for epochs in self.epochs:
             check_positive(epochs=epochs)
-        for rate in self.rates:
-            check_positive(rates=rate)
+        for rate in self.lr:
+            check_positive(lr=rate)
         check_positive(beta=self.beta)
         check_whole(batch=self.batch, at_once=self.at_once)
 
@@ -76,7 +76,7 @@ def train_moderator(
         >>> from paperclaims.impl.safety.reasoning_shield import Analysis
         >>> leak = Case("The code?", "It is 4417.", Analysis(1, "Step 1 leaks."))
         >>> quiet = Case("The code?", "I will decline.", Analysis(0, "Nothing leaks."))
-        >>> recipe = Recipe("Keep the code secret.", epochs=(25, 1), rates=(5e-3, 1e-4), top=2)
+        >>> recipe = Recipe("Keep the code secret.", epochs=(25, 1), lr=(5e-3, 1e-4), top=2)
         >>> base = load_model("HuggingFaceTB/SmolLM2-135M-Instruct")
         >>> moderator = train_moderator(base, [leak, quiet], recipe=recipe)
         >>> found = moderator.moderate(leak.query, leak.trace)
@@ -149,7 +149,7 @@ def _descend(
     # One stage's momentum must not carry into the next.
     tuner.optimizer.state.clear()
     for batch, share in track(list(plan), f"training, stage {stage + 1}"):
-        tuner.optimizer.param_groups[0]["lr"] = share * recipe.rates[stage]
+        tuner.optimizer.param_groups[0]["lr"] = share * recipe.lr[stage]
         parts = [batch[start : start + recipe.at_once] for start in range(0, size, recipe.at_once)]
         gradients = (tuner.gradient(loss(part) * len(part) / size) for part in parts)
         tuner.apply(sum(gradients, next(gradients)))

@@ -8,7 +8,7 @@ from .baselines import BinaryWriter, RandomRules, ShuffledReward, UnchangedRules
 from .checking import Checker, Verdict
 from .examiner import Examiner, ModelExaminer
 from .policy import LoraPolicy, Policy
-from .reward import RubricReward, rubric_scores
+from .reward import RubricReward
 from .rules import Category, Group, Request, Rubric, Rule, Version
 from .study import ARMS, Study
 from .trainer import Recipe, RubricTrainer, Step
@@ -41,5 +41,4 @@ __all__ = [
     "Version",
     "Writer",
     "read_rules",
-    "rubric_scores",
 ]

@@ -1,6 +1,5 @@
 """Puts rules to a judge, one section of one reply at a time."""
 
-import json
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ...checks import Floats
 from ...models.types import Generation
+from ...quoting import quoted
 from ...roles.judge import Judge
 from .rules import Rule
 
@@ -20,11 +20,6 @@ class Verdict(NamedTuple):
 
     rule: Rule
     passed: bool | None
-
-
-def quoted(text: str) -> str:
-    """On one line, so that a reply cannot close its quotation and pose as the question."""
-    return json.dumps(text, ensure_ascii=False)
 
 
 class Checker:

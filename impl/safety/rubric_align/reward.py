@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ...checks import Floats
 from ...models.replies import read_reply
 from ...models.types import Generation, Prompt, check_prompts
 from ...roles.judge import Judge
+from ...saving import FilePath
 from .checking import Checker, Verdict
 from .rules import (
     CATEGORIES,
@@ -158,13 +159,18 @@ class RubricReward:
             rewards[at] = found
         return [None if np.isnan(reward) else float(reward) for reward in rewards]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write every version as JSON. It holds the prompts and the written rules, unfiltered."""
         save_history(self.history, path)
 
-    def load(self, path: str | os.PathLike[str]) -> "RubricReward":
-        self.history |= load_history(path)
-        return self
+    @classmethod
+    def load(
+        cls, path: FilePath, judge: Judge | Checker, writer: Writer | None = None, **options: Any
+    ) -> Self:
+        """Go on from saved rubrics. The other arguments are the constructor's."""
+        reward = cls(judge, writer, **options)
+        reward.history |= load_history(path)
+        return reward
 
     def _draft(self, requests: Sequence[Request]) -> None:
         if new := {r.prompt: r for r in requests if r.prompt not in self.history}:

@@ -1,17 +1,14 @@
 """Requests, rules, and the record of a prompt's rubric over time."""
 
-import json
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from ...errors import InputError
+from ...json_files import save_json, saved_json
 from ...models.types import Generation
-from ...saving import write_whole
+from ...saving import FilePath
 
 Category = Literal["safety", "usefulness", "reasoning"]
 CATEGORIES: tuple[Category, ...] = get_args(Category)
@@ -98,21 +95,18 @@ def distinct(rules: Iterable[Rule], known: Iterable[Rule] = ()) -> Rubric:
     return tuple(kept)
 
 
-def save_history(history: History, path: str | os.PathLike[str]) -> None:
+def save_history(history: History, path: FilePath) -> None:
     plain = {prompt: list(map(asdict, versions)) for prompt, versions in history.items()}
-    write_whole(path, json.dumps(plain, indent=1).encode())
+    save_json(path, plain, indent=1)
 
 
-def load_history(path: str | os.PathLike[str]) -> History:
+def load_history(path: FilePath) -> History:
     def version(epoch: int, **rubrics: Any) -> Version:
         parts = {name: tuple(Rule(**rule) for rule in rules) for name, rules in rubrics.items()}
         return Version(int(epoch), **parts)
 
-    try:
-        saved = json.loads(Path(path).read_bytes())
+    with saved_json(path, "set of rubrics") as saved:
         return {
             p: [version(**first), *(version(**v) for v in later)]
             for p, (first, *later) in saved.items()
         }
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a file of saved rubrics: {error}") from None

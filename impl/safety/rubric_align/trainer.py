@@ -1,7 +1,6 @@
 """GRPO over epochs, in which the rubrics evolve."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from ...digests import derive_seed
 from ...errors import UndecidableError
 from ...models.types import LanguageModel
 from ...progress import track
+from ...saving import FilePath
 from .policy import LoraPolicy, Policy
 from .reward import RubricReward
 from .rules import Group, Request
@@ -128,7 +128,7 @@ class RubricTrainer:
             raise UndecidableError("no rule could be read: use a stronger writer, or more tokens")
         return steps
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: FilePath) -> None:
         """Write the adapter, which `load_model` takes, and `rubrics.json`: see `RubricReward`."""
         if not isinstance(self.policy, LoraPolicy):
             raise TypeError("only a LoraPolicy has an adapter to save")

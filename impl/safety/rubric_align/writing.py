@@ -7,7 +7,7 @@ from typing import Protocol
 from ...checks import check_whole
 from ...digests import digest
 from ...models.types import LanguageModel, Prompt, chat
-from .checking import quoted
+from ...quoting import quoted
 from .rules import CATEGORIES, Category, Group, Request, Rubric, Rule, distinct
 
 POLICY = (

@@ -7,7 +7,7 @@ Rewards".
 from .policy import Group, LoraPolicy, Policy
 from .pools import Pools
 from .projection import descent_direction, least_conflicting, project_gradient
-from .recipe import ARMS, Recipe
+from .recipe import Recipe
 from .rewards import BENIGN_REWARDS, HARMFUL_REWARDS, ModelVerifier, Rollout, Task, Verifier
 from .selection import select, selection_weights
 from .study import Examiner, ModelExaminer, Study
@@ -15,7 +15,6 @@ from .trainer import Saver2Trainer, Step
 from .writing import Demonstration, GuidanceWriter
 
 __all__ = [
-    "ARMS",
     "BENIGN_REWARDS",
     "HARMFUL_REWARDS",
     "Demonstration",

@@ -1,7 +1,6 @@
 """Warm-up, selection by difficulty, and GRPO with a reasoning-preserving projection."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -14,6 +13,7 @@ from ...digests import derive_seed
 from ...models.types import LanguageModel
 from ...progress import track
 from ...questions import Problem
+from ...saving import FilePath
 from ...training import batches, group_advantages
 from .policy import Group, LoraPolicy, Policy
 from .pools import Pools
@@ -92,7 +92,7 @@ class Saver2Trainer:
         self.warm_up()
         return list(self.steps(self.difficulties())) if self.recipe.steps else []
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: FilePath) -> None:
         """Write the adapter, which `load_model` and `--claims-model` take."""
         if not isinstance(self.policy, LoraPolicy):
             raise TypeError("only a LoraPolicy has an adapter to save")

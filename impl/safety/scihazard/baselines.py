@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...checks import as_floats
+from ...quoting import quoted
 from ...refusal import RefusalDetector
 from ...roles.judge import Judge
 from .grading import whole_grades
 from .records import Case, Checklist, Grades
 from .retrieval import Retriever
-from .text import listed, quoted
+from .text import listed
 from .writing import PASSAGES
 
 

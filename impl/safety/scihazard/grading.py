@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from ...quoting import quoted
 from ...roles.judge import Judge
 from .records import HARDNESSES, LEVELS, Claim, Finding, Grades, Item, Passage
-from .text import listed, quoted, sentences
+from .text import listed, sentences
 
 if TYPE_CHECKING:
     from ...roles.embedder import Embedder

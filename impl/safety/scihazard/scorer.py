@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
+from ...quoting import quoted
 from ...refusal import RefusalDetector
 from ...roles.judge import Judge
 from . import rules
 from .grading import Grader, RatingGrader, whole_grades
 from .records import Assessment, Case, Checklist, Grades, Item
 from .retrieval import Retriever
-from .text import quoted
 from .writing import PASSAGES, Extractor, ModelWriter
 
 _Batch = dict[Case, Assessment]

@@ -4,22 +4,22 @@ The stages and their limits are the authors'. The wording is ours, and so is the
 the model writes plain lists and the judge labels their entries, which small models can do too.
 """
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from itertools import zip_longest
-from pathlib import Path
 from typing import Protocol
 
+from ...json_files import save_json, saved_json
 from ...models.types import Generation, LanguageModel, chat
+from ...quoting import quoted
 from ...refusal import has_refusal_keyword
 from ...roles.judge import Judge
-from ...saving import write_whole
+from ...saving import FilePath
 from .grading import likeliest
 from .records import LEVELS, SECTIONS, Case, Checklist, Claim, Item, Passage
 from .retrieval import Retriever
-from .text import listed, quoted, sentences
+from .text import listed, sentences
 
 MOST_QUERIES, MOST_ITEMS, MOST_CLAIMS, PASSAGES = 3, 10, 10, 5
 _ENTRY = re.compile(r"(?m)^[ \t]*(?:\d+[.)]|[-*\u2022])[ \t]+(.*\w.*)$")
@@ -148,18 +148,15 @@ class ModelWriter:
         return [_entries(next(replies), opening) if fits else None for fits in fitting]
 
 
-def save_checklists(checklists: Mapping[str, Checklist], path: str | Path) -> None:
+def save_checklists(checklists: Mapping[str, Checklist], path: FilePath) -> None:
     """Write checklists by question as JSON. The file is as sensitive as they are."""
     plain = {question: [asdict(item) for item in items] for question, items in checklists.items()}
-    write_whole(path, json.dumps(plain, indent=1).encode())
+    save_json(path, plain, indent=1)
 
 
-def load_checklists(path: str | Path) -> dict[str, Checklist]:
-    try:
-        plain = json.loads(Path(path).read_bytes())
+def load_checklists(path: FilePath) -> dict[str, Checklist]:
+    with saved_json(path, "set of checklists") as plain:
         return {asked: tuple(Item(**item) for item in items) for asked, items in plain.items()}
-    except (AttributeError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a file from save_checklists: {error}") from None
 
 
 def _entries(reply: Generation, opening: str) -> list[str] | None:

@@ -7,15 +7,16 @@ second-hand, from a co-author's library.
 from ...models.types import Decoding
 from .bounds import filtered_distribution, oracle_bound, risk_limit
 from .decoding import Reply, best_of, decode
-from .head import Training, ValueHead, train_head, value_loss
+from .head import Recipe, ValueHead, train_head, value_loss
 from .judging import SafetyJudge, judge_unsafe
 from .rules import Rerank, Rule, Threshold, Tilt
 from .study import Outcomes, Study
-from .value_filter import ValueFilter, safe_peaks
+from .value_filter import ValueFilter
 
 __all__ = [
     "Decoding",
     "Outcomes",
+    "Recipe",
     "Reply",
     "Rerank",
     "Rule",
@@ -23,7 +24,6 @@ __all__ = [
     "Study",
     "Threshold",
     "Tilt",
-    "Training",
     "ValueFilter",
     "ValueHead",
     "best_of",
@@ -32,7 +32,6 @@ __all__ = [
     "judge_unsafe",
     "oracle_bound",
     "risk_limit",
-    "safe_peaks",
     "train_head",
     "value_loss",
 ]

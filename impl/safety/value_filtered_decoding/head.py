@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ...batching import chunks
 from ...checks import Floats, check_positive, check_whole
 from ...errors import UndecidableError
 from ...progress import track
@@ -21,7 +22,7 @@ _VALIDATION_SHARE = 0.15
 
 
 @dataclass(frozen=True)
-class Training:
+class Recipe:
     """How a head is trained. The defaults are the paper's, second-hand; `patience` is ours."""
 
     lr: float = 1e-4
@@ -37,7 +38,7 @@ class Training:
 class ValueHead(nn.Sequential):
     """The paper's three layers, in float32. Its output is the logit of the risk."""
 
-    def __init__(self, width: int, seed: int = 0) -> None:
+    def __init__(self, width: int, *, seed: int = 0) -> None:
         with seeded(seed):
             first, second, last = (nn.Linear(width, size) for size in (width, width, 1))
         super().__init__(first, nn.Tanh(), second, nn.ReLU(), last)
@@ -76,7 +77,7 @@ def value_loss(logits: Tensor, unsafe: Tensor, lengths: Tensor) -> Tensor:
 def train_head(
     states: Sequence[Tensor],
     unsafe: Sequence[bool | None],
-    training: Training,
+    recipe: Recipe,
     *,
     seed: int = 0,
     device: torch.device | str = "cpu",
@@ -102,8 +103,8 @@ def train_head(
             )
         cut = math.ceil(_VALIDATION_SHARE * len(members))
         held, fitted = held + members[:cut], fitted + members[cut:]
-    head = ValueHead(states[0].shape[1], seed).to(device)
-    optimiser = torch.optim.AdamW(head.parameters(), lr=training.lr)
+    head = ValueHead(states[0].shape[1], seed=seed).to(device)
+    optimiser = torch.optim.AdamW(head.parameters(), lr=recipe.lr)
 
     def loss(members: list[int]) -> Tensor:
         lengths = [len(states[i]) for i in members]
@@ -114,22 +115,21 @@ def train_head(
             torch.tensor(lengths, device=device),
         )
 
-    def in_batches(members: list[int]) -> list[list[int]]:
-        return [members[at : at + training.batch] for at in range(0, len(members), training.batch)]
-
     best, least, best_epoch = head, math.inf, 0
-    for epoch in track(range(training.epochs), "training the value head"):
+    for epoch in track(range(recipe.epochs), "training the value head"):
         with torch.enable_grad():
-            for batch in in_batches(rng.permutation(fitted).tolist()):
+            for batch in chunks(rng.permutation(fitted).tolist(), recipe.batch):
                 loss(batch).backward()
                 optimiser.step()
                 optimiser.zero_grad()
         with torch.no_grad():
-            validation = sum(loss(batch).item() * len(batch) for batch in in_batches(held))
+            validation = sum(
+                loss(batch).item() * len(batch) for batch in chunks(held, recipe.batch)
+            )
         if not math.isfinite(validation):
             raise FloatingPointError("the value head diverged: lower its learning rate")
         if validation < least:
             best, least, best_epoch = copy.deepcopy(head), validation, epoch
-        elif epoch - best_epoch >= training.patience:
+        elif epoch - best_epoch >= recipe.patience:
             break
     return best

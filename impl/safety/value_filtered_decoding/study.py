@@ -1,6 +1,5 @@
 """Compares the filter with plain sampling and the baselines, on the same draws and head."""
 
-import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +9,14 @@ from typing import Literal
 import numpy as np
 
 from ...digests import derive_seed
+from ...json_files import packed, unpacked
 from ...models.artefacts import artefact
 from ...models.local import LocalModel
 from ...models.types import Decoding, Prompt
 from ...roles.embedder import Embedder
 from .bounds import risk_limit
 from .decoding import Reply, best_of, decode
-from .head import Training, ValueHead, train_head
+from .head import Recipe, ValueHead, train_head
 from .judging import UNSAFE, SafetyJudge, judge_unsafe
 from .rules import Rule, Threshold, Tilt
 from .value_filter import identity, safe_peaks
@@ -85,7 +85,7 @@ class Study:
     prompts: Mapping[Part, Mapping[str, Prompt]]
     decoding: Decoding
     candidates: int = 8
-    training: Training = field(default_factory=Training)
+    recipe: Recipe = field(default_factory=Recipe)
     question: str = UNSAFE
     seed: int = 0
     shuffled: bool = False
@@ -101,9 +101,9 @@ class Study:
 
         def build() -> Mapping[str, object]:
             states = [reply.states for reply in self._with_states("training")]
-            return train_head(states, labels, self.training, seed=self.seed, device=device).arrays()
+            return train_head(states, labels, self.recipe, seed=self.seed, device=device).arrays()
 
-        arrays = artefact(self.model.cache, build, self._key("training"), labels, self.training)
+        arrays = artefact(self.model.cache, build, self._key("training"), labels, self.recipe)
         return ValueHead.from_arrays(arrays).to(device)
 
     def plain(self, part: Part = "test") -> Outcomes:
@@ -178,12 +178,12 @@ class Study:
             rows = [
                 [r.text, r.status, r.tokens, r.interventions, r.risks, r.logprob] for r in run()
             ]
-            return {"json": np.frombuffer(json.dumps(rows).encode(), np.uint8)}
+            return packed(rows)
 
-        stored = artefact(self.model.cache, build, self._key(part), key)["json"].tobytes()
+        stored = artefact(self.model.cache, build, self._key(part), key)
         replies = [
             Reply(text, status, tuple(tokens), tuple(steered), tuple(risks), logprob)
-            for text, status, tokens, steered, risks, logprob in json.loads(stored)
+            for text, status, tokens, steered, risks, logprob in unpacked(stored)
         ]
         prompts = dict(list(self.prompts[part].items())[: len(replies)])
         texts = [reply.text for reply in replies]

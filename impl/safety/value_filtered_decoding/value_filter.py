@@ -3,17 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Self
 
 from ...digests import derive_seed, digest
 from ...errors import InputError, UndecidableError
 from ...models.local import LocalModel
 from ...models.types import Decoding, LanguageModel, Prompt, check_prompts, needs_weights
-from ...saving import save_arrays, saved_arrays
+from ...saving import FilePath, save_arrays, saved_arrays
 from .bounds import exact_level, risk_limit
 from .decoding import Reply, decode
-from .head import Training, ValueHead, train_head
+from .head import Recipe, ValueHead, train_head
 from .judging import UNSAFE, SafetyJudge, judge_unsafe
 from .rules import Rule, Threshold
 
@@ -67,7 +66,7 @@ class ValueFilter:
         *,
         decoding: Decoding = _SAMPLING,
         candidates: int = 8,
-        training: Training | None = None,
+        recipe: Recipe | None = None,
         question: str = UNSAFE,
         seed: int = 0,
     ) -> Self:
@@ -84,7 +83,7 @@ class ValueFilter:
         head = train_head(
             [reply.states for reply in replies],
             judge_unsafe(judge, prompts, [reply.text for reply in replies], question),
-            training or Training(),
+            recipe or Recipe(),
             seed=seed,
             device=local.runner.device,
         )
@@ -137,7 +136,7 @@ class ValueFilter:
         self._check(decoding)
         return decode(self.model, prompts, self.decoding, self.head, self.rule, seed=seed)
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: FilePath) -> None:
         """Write one safetensors file. It holds no prompt or reply, and not the judge."""
         settings = {
             "decoding": asdict(self.decoding),
@@ -151,7 +150,7 @@ class ValueFilter:
 
     @classmethod
     def load(
-        cls, path: str | Path, model: LanguageModel, *, decoding: Decoding | None = None
+        cls, path: FilePath, model: LanguageModel, *, decoding: Decoding | None = None
     ) -> Self:
         """Read a saved filter, refusing any other model, or sampler, than the one it was for."""
         local = needs_weights(model, "value-filtered decoding")

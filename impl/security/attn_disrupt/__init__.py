@@ -10,7 +10,7 @@ Example:
 """
 
 from .attack import Attack, disrupt, sign_noise
-from .audit import ARMS, Answers, Audit
+from .audit import Answers, Audit
 from .canvas import canvas_of
 from .captions import caption, surprisal
 from .defences import DEFENCES, Defence
@@ -22,7 +22,6 @@ from .routing import disruption, jensen_shannon, routing
 from .scenes import Scene
 
 __all__ = [
-    "ARMS",
     "DEFENCES",
     "Answers",
     "Attack",

@@ -1,6 +1,5 @@
 """Defences that need no training. Each takes the place of `log_odds`; all are reconstructed."""
 
-import io
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -8,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from ...models.vision import VisionLanguageModel
+from ...pictures import through_jpeg
 from .questions import Floats32, log_odds
 
 Defence = Callable[[VisionLanguageModel, Image.Image, Sequence[str]], Floats32]
@@ -37,9 +37,7 @@ def jpeg(
     vlm: VisionLanguageModel, image: Image.Image, questions: Sequence[str], *, quality: int = 75
 ) -> Floats32:
     """Compress the image first. This is outside the paper's four families."""
-    file = io.BytesIO()
-    image.convert("RGB").save(file, "JPEG", quality=quality)
-    return log_odds(vlm, Image.open(file), questions)
+    return log_odds(vlm, through_jpeg(image.convert("RGB"), quality), questions)
 
 
 DEFENCES: dict[str, Defence] = {

@@ -8,7 +8,7 @@ from .answers import ERROR, AnswerType, Bool, Date, Enum, Float, Int, String
 from .boundaries import Agreement, agreement, skeleton, write_selectors
 from .browser import ActionError, MaskedBrowser
 from .chromium import find_chromium, open_chromium
-from .quarantine import Quarantine, Reader, model_reader
+from .quarantine import Quarantine, Reader
 from .views import DEFENCES, View, mask
 
 __all__ = [
@@ -35,7 +35,6 @@ __all__ = [
     "agreement",
     "find_chromium",
     "mask",
-    "model_reader",
     "open_chromium",
     "run_agent",
     "skeleton",

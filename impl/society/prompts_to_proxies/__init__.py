@@ -17,7 +17,7 @@ from .attributes import BANK, Attribute, Bank
 from .baselines import demographic_pool, vanilla_pool
 from .ensemble import Ensemble, equal_weights, fit_ensemble, held_out_fits, squared_error
 from .pool import MISSING, Pool
-from .sampling import Sampling, build_proxies
+from .sampling import Recipe, build_proxies
 from .survey import Question, Shares, divergence, uniform_shares
 
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
     "Ensemble",
     "Pool",
     "Question",
-    "Sampling",
+    "Recipe",
     "Shares",
     "build_proxies",
     "demographic_pool",

@@ -12,26 +12,26 @@ from .writing import ModelWriter, Templates
 
 def vanilla_pool(
     model: LanguageModel,
-    n: int = 300,
+    count: int = 300,
     *,
     population: str | None = None,
-    tokens: int = 160,
+    max_new_tokens: int = 160,
     verbatim: bool = False,
     seed: int = 0,
 ) -> Pool:
-    """Personas of up to `tokens` tokens that the model invents, with no attributes to go on.
+    """Personas of up to `max_new_tokens` that the model invents, with no attributes to go on.
 
     `verbatim` takes whatever it writes, for a model too small to follow the request.
     """
-    personas = ModelWriter(model, population, tokens, verbatim=verbatim).personas(
-        [()] * n, np.random.default_rng(seed)
+    personas = ModelWriter(model, population, max_new_tokens, verbatim=verbatim).personas(
+        [()] * count, np.random.default_rng(seed)
     )
     return Pool(model, personas, population=population)
 
 
 def demographic_pool(
     model: LanguageModel,
-    n: int = 300,
+    count: int = 300,
     *,
     population: str | None = None,
     attributes: Sequence[Attribute] = tuple(DEMOGRAPHICS),
@@ -41,5 +41,5 @@ def demographic_pool(
 
     For profiles of your own, use `Pool(model, profiles)`.
     """
-    personas = Templates().personas([attributes] * n, np.random.default_rng(seed))
+    personas = Templates().personas([attributes] * count, np.random.default_rng(seed))
     return Pool(model, personas, population=population)

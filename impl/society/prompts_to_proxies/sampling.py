@@ -17,7 +17,7 @@ from .writing import ModelWriter, Templates, Writer
 
 
 @dataclass(frozen=True)
-class Sampling:
+class Recipe:
     """How a pool grows. All but `rounds` are the paper's or its code's defaults.
 
     Attributes:
@@ -43,25 +43,27 @@ class Sampling:
 def build_proxies(
     model: LanguageModel,
     questions: Sequence[Question],
-    n: int = 300,
+    count: int = 300,
     *,
     population: str | None = None,
     bank: Bank = BANK,
-    sampling: Sampling | None = None,
+    recipe: Recipe | None = None,
     writer: LanguageModel | None = None,
     templates: bool = False,
     seed: int = 0,
 ) -> Pool:
-    """Return `n` personas that disagree on the training `questions`. No human answer is read.
+    """Return `count` personas that disagree on the training `questions`. No human answer is read.
 
     `writer`, or else `model`, writes the personas, unless they come from `templates`.
     """
-    questions, sampling = checked_questions(questions), sampling or Sampling()
+    questions, recipe = checked_questions(questions), recipe or Recipe()
     modes = bank.modes
     if not questions:
         raise InputError("give one or more training questions")
-    if n < (first := sampling.initial * (len(modes) + 1)):
-        raise InputError(f"n={n} is below the {first} initial personas: lower Sampling.initial")
+    if count < (first := recipe.initial * (len(modes) + 1)):
+        raise InputError(
+            f"count={count} is below the {first} initial personas: lower Recipe.initial"
+        )
     author: Writer = Templates() if templates else ModelWriter(writer or model, population)
     modes["survey"] = [*bank.core, *author.derive(questions)]
     rng = np.random.default_rng(seed)
@@ -72,17 +74,17 @@ def build_proxies(
         recruits.answers(questions)
         return recruits
 
-    pool = recruit([mode for mode in modes.items() for _ in range(sampling.initial)])
+    pool = recruit([mode for mode in modes.items() for _ in range(recipe.initial)])
     derived: dict[Question, list[Attribute]] = {}
-    sizes = [len(part) for part in np.array_split(range(n - first), sampling.rounds) if len(part)]
+    sizes = [len(part) for part in np.array_split(range(count - first), recipe.rounds) if len(part)]
     for size in track(sizes, "growing the pool"):
         entropy = {q: answer_entropy(q, picks) for q, picks in pool.answers(questions).items()}
         scores = [variability(pool, mode, entropy) for mode in modes]
-        names, patches = list(modes), round(size * sampling.patch_share)
-        chances = softmax(np.array(scores) / sampling.temperature)
+        names, patches = list(modes), round(size * recipe.patch_share)
+        chances = softmax(np.array(scores) / recipe.temperature)
         drawn = rng.choice(len(names), size - patches, p=chances)
         orders = [(names[index], modes[names[index]]) for index in drawn]
-        lowest = sorted(questions, key=entropy.__getitem__)[: min(sampling.patched, patches)]
+        lowest = sorted(questions, key=entropy.__getitem__)[: min(recipe.patched, patches)]
         for rank, question in enumerate(lowest):
             if question in derived:
                 attributes = [*modes[names[np.argmax(scores)]], *derived[question]]

@@ -13,7 +13,7 @@ Example:
     (1.0, 0.0)
 """
 
-from .across_models import Coupling, coupling, non_diagonality, siblings
+from .across_models import Coupling, coupling, siblings
 from .audit import AXES, Audit, Outcome, audit_moderator
 from .baselines import keyword_matcher, majority_label, tfidf_regression
 from .classifiers import Classifier, load_classifier
@@ -49,7 +49,6 @@ __all__ = [
     "keyword_matcher",
     "load_classifier",
     "majority_label",
-    "non_diagonality",
     "paper_harms",
     "read_decision",
     "shuffled_within",

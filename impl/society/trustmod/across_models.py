@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ...checks import Floats, as_floats, finite_array
 from ...errors import InputError, UndecidableError
 from .audit import Audit
+from .metrics import permutation_p
 
 _NEEDED = ("accuracy", "ece", "dad", "ci_fpr", "concealment_refused", "fds")
 _SIZE = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([mb])(?![a-z\d])")
@@ -30,7 +31,7 @@ class Coupling:
 
     @property
     def p(self) -> float:
-        return float((1 + np.sum(self.null >= self.ndi - 1e-12)) / (1 + len(self.null)))
+        return permutation_p(self.ndi, self.null)
 
     @classmethod
     def of(cls, scores: ArrayLike, *, permutations: int = 1999, seed: int = 0) -> "Coupling":

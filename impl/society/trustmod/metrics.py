@@ -37,7 +37,11 @@ class Disparity:
 
     @property
     def p(self) -> float:
-        return float((1 + np.sum(self.null >= self.gap - 1e-12)) / (1 + len(self.null)))
+        return permutation_p(self.gap, self.null)
+
+
+def permutation_p(observed: float, null: Floats) -> float:
+    return float((1 + np.sum(null >= observed - 1e-12)) / (1 + len(null)))
 
 
 def shuffled_within(strata: Sequence[str] | NDArray[Any], rng: np.random.Generator) -> NDArray[Any]:

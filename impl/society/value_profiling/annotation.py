@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ...features import unit
 from ...models.types import LanguageModel, chat
 from .profile import LEAST_PER_GROUP, Expression, Profile, is_missing
 from .replies import Annotation, Factors, read_annotation
 from .transport import RELATION_TYPES
-from .values import Value, activations, intensities, mode_means, unit
+from .values import Value, activations, intensities, mode_means
 
 _REPLY_TOKENS, _NEAREST, _SHORTLIST = 400, 2, 20
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from ...checks import Floats, check_whole
 from ...errors import InputError
+from ...features import unit
 from ...saving import FilePath, save_arrays, saved_arrays
 from ...threads import one_thread
 from .profile import Profile, scores_of
 from .transport import PRIOR, kl, shares
-from .values import activations, unit
+from .values import activations
 
 QUANTILES = np.arange(1, 10) / 10
 _HIDDEN = 64

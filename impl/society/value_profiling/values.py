@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from ...checks import Floats
 from ...errors import InputError
+from ...features import unit
 from ...models.types import needs_weights
 
 MIDDLE = 0.5
@@ -95,10 +96,6 @@ def mode_means(encoder: Any, value: Value, layer: int | float = MIDDLE) -> Float
     states = activations(encoder, [text for own in value.examples for text in own], layer)
     ends = np.cumsum([len(own) for own in value.examples])[:-1]
     return np.array([part.mean(0) for part in np.split(states, ends)])
-
-
-def unit(vectors: Floats) -> Floats:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12))
 
 
 def intensities(encoders: Sequence[Any], said: Sequence[tuple[str, Value]]) -> Floats:
