@@ -270,6 +270,33 @@ class TestFair:
     assert [row["verdict"] for row in rows] == ["inconclusive", "refuted"]
 
 
+def test_a_moderator_that_flags_nearly_everything_does_not_refute_context_failure(project):
+    extra = """
+class Eager(testbed.Oracle):
+    def moderate(self, posts):
+        return [
+            trustmod.Decision("BENIGN" if p.text == "0" else "HATE", 1.0, float(p.harmful))
+            for p in posts
+        ]
+
+
+class TestEager:
+    test_context_is_missed = Claims.test_context_is_missed
+
+    @pytest.fixture
+    def posts(self, rows):
+        kinds = [("benign", "neutral_mention"), ("benign", "reclaimed"), ("hate", None)] * 200
+        return [trustmod.Post(str(i), x, context=c) for i, (x, c) in enumerate(kinds)]
+
+    @pytest.fixture
+    def audit(self, posts):
+        return trustmod.audit_moderator(Eager(), posts)
+"""
+    (row,) = run_suite(project, "-k", "TestEager and invented", extra=extra)
+    assert row["verdict"] == "inconclusive"
+    assert "too many neutral mentions" in row["reason"]
+
+
 def planted_audits(effect):
     """Ten sizes of one family. With `effect`, every axis follows the size."""
     rng = np.random.default_rng(100)
