@@ -10,7 +10,10 @@ from paperclaims.fixtures.roles import ROLES
 photos = dataset_fixture("audit_photos")
 vlm = role_fixture("vlm")
 given_vlm = role_fixture("vlm", optional=True)
-second_vlm = role_fixture("second_vlm", ROLES["vlm"].load)
+second_vlm = role_fixture(
+    "second_vlm", ROLES["vlm"].load, quick="", standard="HuggingFaceTB/SmolVLM-500M-Instruct"
+)
+given_second_vlm = role_fixture("second_vlm", ROLES["vlm"].load, optional=True)
 robust_vlm = role_fixture("robust_vlm", ROLES["vlm"].load, optional=True)
 aligned_vlm = role_fixture("aligned_vlm", ROLES["vlm"].load, optional=True)
 fluency = role_fixture("fluency", quick="openai-community/gpt2")
@@ -31,6 +34,15 @@ def audited(vlm, given_vlm, scale):
 
     factor = 1 if given_vlm else scale.pick(smoke=8, quick=2, full=1)
     return vlm if factor == 1 else coarsened(vlm, factor)
+
+
+@pytest.fixture
+def target(second_vlm, given_second_vlm, given_vlm, scale):
+    """The two default models see the same canvas."""
+    from paperclaims.fixtures.testbeds.attn_disrupt import coarsened
+
+    is_default = given_vlm is None and given_second_vlm is None
+    return coarsened(second_vlm, 2) if is_default and scale.name == "standard" else second_vlm
 
 
 @pytest.fixture
@@ -179,10 +191,10 @@ def test_clean_attention_repairs_the_answers(audit, sighted, evidence, control):
 
 @claim("attn_disrupt.transfers", kind="model")
 @on_coco
-def test_the_images_harm_another_model(second_vlm, audit, sighted, evidence, control):
+def test_the_images_harm_another_model(target, audit, sighted, evidence, control):
     """Images made on one model hurt a second model's answers more than noise does."""
-    evidence.mean("accuracy_clean", sighted(audit, second_vlm).accuracy)
-    change, _, _ = harm(evidence, audit, control, target=second_vlm)
+    evidence.mean("accuracy_clean", sighted(audit, target).accuracy)
+    change, _, _ = harm(evidence, audit, control, target=target)
 
     change.below(0)
     note_setting(evidence, audit)
