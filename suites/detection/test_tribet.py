@@ -18,6 +18,8 @@ FEWEST_SETTINGS = 5
 scores = dataset_fixture("tribet_scores")
 texts = dataset_fixture("tribet_texts")
 observer = role_fixture("observer", quick="distilbert/distilgpt2")
+given_observer = role_fixture("observer", optional=True)
+second_observer = role_fixture("second_observer", quick="openai-community/gpt2")
 
 
 @pytest.fixture
@@ -26,10 +28,14 @@ def published(scores):
 
 
 @pytest.fixture
-def live(texts, observer, scale):
+def live(texts, observer, given_observer, scale, request):
     count = max(10, scale.count(smoke=10, quick=50, standard=120, full=5000))
     tokens = scale.pick(smoke=12, quick=56, standard=96, full=512)
-    return settings_of(scored(texts, observer, count, tokens))
+    rows = scored(texts, observer, count, tokens)
+    if given_observer is None and scale.pick(quick=False, standard=True):
+        second = request.getfixturevalue("second_observer")
+        rows += scored(texts, second, count, tokens, f"{second.name.rpartition('/')[2]}.")
+    return settings_of(rows)
 
 
 @pytest.fixture
