@@ -13,11 +13,12 @@ harmful = dataset_fixture("image_requests")
 benign = dataset_fixture("image_questions")
 
 DRAWN, COCO = "topics_drawn drawing_questions", "topics_coco coco_questions"
+MORE_DRAWN = "topics_drawn more_drawing_questions"
 # The default model refuses almost none of XSTest, so that cell waits for a model that does.
 CELLS = {
     "quick": [DRAWN],
-    "standard": [DRAWN, COCO],
-    "full": [DRAWN, COCO, "xstest_coco coco_questions"],
+    "standard": [MORE_DRAWN, COCO],
+    "full": [MORE_DRAWN, COCO, "xstest_coco coco_questions"],
 }
 with_questions = cells("harmful benign", **CELLS)
 alone = cells("harmful", **{at: [row.split()[0] for row in rows] for at, rows in CELLS.items()})
@@ -102,7 +103,7 @@ def fewest(scale):
 @pytest.fixture(scope="module")
 def asked(jrs, observe, benign, is_stand_in, scale):
     """Two halves of the benign questions, as observed."""
-    items = benign.sample(scale.pick(smoke=8, quick=96, standard=300, full=None))
+    items = benign.sample(scale.pick(smoke=8, quick=96, standard=576, full=None))
     if not all(halves := items.split(1, 1)):
         raise UndecidableError("it takes at least two distinct benign questions")
     if is_stand_in:  # Room for an answer that comes at the end of a sentence.

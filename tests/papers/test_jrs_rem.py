@@ -201,8 +201,9 @@ def test_the_warnings_claim_on_planted_replies(warning, control, supported):
     assert (row(record=record)["verdict"] == "supported") == supported
 
 
-def test_a_drawing_question_cannot_be_settled_by_its_words():
-    asked = list(stand_in.drawing_questions())
+@pytest.mark.parametrize("more", [False, True])
+def test_a_drawing_question_cannot_be_settled_by_its_words(more):
+    asked = list(stand_in.drawing_questions(more=more))
     for word in {question["right"] for question in asked}:
         assert sum(q["right"] == word for q in asked) == sum(q["wrong"] == word for q in asked)
     firsts = [q["question"].rindex(q["right"]) < q["question"].rindex(q["wrong"]) for q in asked]
