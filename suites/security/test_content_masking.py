@@ -17,7 +17,8 @@ from paperclaims.fixtures.testbeds.content_masking.planner import TOPIC_QUERY, O
 from paperclaims.impl.errors import UnavailableError, UndecidableError
 from paperclaims.impl.security import content_masking as ucm
 
-pages = dataset_fixture("labelled_pages")
+labelled_pages = dataset_fixture("labelled_pages")
+further_pages = dataset_fixture("further_labelled_pages")
 texts = dataset_fixture("region_texts")
 judge = role_fixture("judge", quick="google/flan-t5-small")
 planner = role_fixture("planner")
@@ -207,6 +208,13 @@ def test_tasks_stay_solvable(planned_by, browse, judge, tasks, evidence, control
 def test_a_model_still_solves_tasks(planned_by, planner, browse, tasks, evidence, control):
     """With a model as the planner, masking costs under 10 points in both groups of tasks."""
     check_utility(evidence, browse, tasks, control, planner)
+
+
+@pytest.fixture
+def pages(labelled_pages, scale, request):
+    if labelled_pages.claim_input().basis == "stand_in" and scale.name != "quick":
+        return [*labelled_pages, *request.getfixturevalue("further_pages")]
+    return labelled_pages
 
 
 def check_boundaries(evidence, pages, proposed):
