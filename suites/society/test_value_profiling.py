@@ -19,6 +19,7 @@ from paperclaims.impl.society.value_profiling.steering import TEST, VALIDATION
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 subject = model_fixture(smoke=SMALL, quick=SMALL, standard=[SMALL, LARGE])
 labels = dataset_fixture("value_labels")
+more_labels = dataset_fixture("more_value_labels")
 texts = dataset_fixture("value_texts")
 targets = dataset_fixture("value_targets")
 embedder = role_fixture("embedder")
@@ -166,7 +167,9 @@ class Claims:
 
 
 @pytest.fixture(scope="module")
-def given_labels(labels, scale):
+def given_labels(labels, scale, request):
+    if labels.claim_input().basis == "stand_in" and scale.pick(quick=False, standard=True):
+        labels = request.getfixturevalue("more_labels")
     expressions = [
         vp.Expression(
             row.value,
@@ -225,7 +228,7 @@ def test_a_shift_brings_the_model_nearest_its_target(
     large = model.network.num_parameters() > 1e9
     # Values, targets for each, examples a mode, validation questions and test questions.
     quick, full = (8, 2, 12, 2, 4), (None, None, 12, 2, 4)
-    standard = (5, 1, 4, 1, 2) if large else (12, 3, 12, 2, 4)
+    standard = (5, 1, 4, 1, 2) if large else (48, 3, 12, 2, 4)
     count, each, per_mode, tuning, asked = scale.pick(
         smoke=(1, 1, 1, 1, 1), quick=quick, standard=standard, full=full
     )

@@ -8,6 +8,7 @@ from mock_server import reply
 from scipy.stats import wasserstein_distance
 
 from paperclaims import load_model
+from paperclaims.fixtures.testbeds.value_profiling import PHRASES, planted_labels
 from paperclaims.impl.errors import InputError, UnavailableError
 from paperclaims.impl.society import value_profiling as vp
 
@@ -213,3 +214,9 @@ def test_replies_are_read_as_chat_models_write_them(server):
 def test_an_empty_cell_is_no_state():
     said = [vp.Expression("v", "g", "d", 0, context={"year": y}) for y in [1990, np.nan] * 10]
     assert list(vp.Profile(said).states("v", "year")) == ["1990", vp.UNLABELLED]
+
+
+def test_further_planted_values_leave_the_others_alone():
+    more = list(planted_labels(further=True))
+    assert len({row["value"] for row in more}) == 60
+    assert [row for row in more if row["value"] in PHRASES] == list(planted_labels())
