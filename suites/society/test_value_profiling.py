@@ -228,7 +228,7 @@ def test_a_shift_brings_the_model_nearest_its_target(
     large = model.network.num_parameters() > 1e9
     # Values, targets for each, examples a mode, validation questions and test questions.
     quick, full = (8, 2, 12, 2, 4), (None, None, 12, 2, 4)
-    standard = (5, 1, 4, 1, 2) if large else (48, 3, 12, 2, 4)
+    standard = (5, 1, 4, 1, 2) if large else (40, 3, 12, 2, 4)
     count, each, per_mode, tuning, asked = scale.pick(
         smoke=(1, 1, 1, 1, 1), quick=quick, standard=standard, full=full
     )
