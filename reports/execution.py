@@ -130,6 +130,7 @@ class Executor:
                 not placebo.error and not any(m["n"] for m in placebo.evidence.metrics.values())
             ):
                 row["verdict"], row["reason"] = "inconclusive", f"the control did not run: {reason}"
+        inputs.models |= Inputs.among(_fetched_late(item)).models
         self._fill(row, trial, inputs)
 
     def _fill(self, row: Row, trial: Trial, inputs: Inputs) -> None:
@@ -177,6 +178,15 @@ class Executor:
             text = str(report.longrepr)
             if (clean := self._scrub.fragments(text)) != text:
                 report.longrepr = clean
+
+
+def _fetched_late(item: pytest.Function) -> dict[str, Any]:
+    """The fixtures that were asked for with `getfixturevalue`, and are not among the arguments."""
+    return {
+        name: definition.cached_result[0]
+        for name, definition in item._request._fixture_defs.items()
+        if name not in item.funcargs and definition.cached_result
+    }
 
 
 def _check_arguments(item: pytest.Function) -> None:

@@ -18,6 +18,7 @@ from ..models.engine.linear import fast_linears
 from ..models.engine.patching import forwards_replaced
 from ..models.engine.weights import weights_digest
 from ..models.loading import CacheChoice
+from ..provenance import local_description
 
 Tokens = dict[str, list[int]]
 _TOKENS_PER_BATCH = 1024
@@ -55,13 +56,8 @@ class SmallModel:
         self._shelf = digest(self.fingerprint, place.type, source_digest([Path(__file__).parent]))
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "backend": "local",
-            "fingerprint": self.fingerprint,
-            "dtype": str(self.network.dtype).removeprefix("torch."),
-            "device": self.network.device.type,
-        }
+        network = self.network
+        return local_description(self.name, self.fingerprint, network.dtype, network.device)
 
     def tokenise(self, *texts: Sequence[str]) -> list[Tokens]:
         """Tokenise texts, or pairs of them, without cutting any."""

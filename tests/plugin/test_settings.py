@@ -102,6 +102,21 @@ def test_a_role_is_not_run_until_it_is_supplied(project, checkpoint):
     assert project.run(f"--claims-role=critic={checkpoint}").ret == 0
 
 
+def test_a_role_fetched_inside_the_test_is_in_the_provenance(project, checkpoint):
+    project.write("""
+        from paperclaims import role_fixture
+        critic = role_fixture("critic")
+        @claim("p.c", kind="method")
+        def test_it(request, evidence):
+            evidence.exact("layers", request.getfixturevalue("critic").layers).above(0)
+        @claim("p.d", kind="method")
+        def test_another(critic, evidence):
+            evidence.exact("layers", critic.layers).above(0)
+    """)
+    project.run(f"--claims-role=critic={checkpoint}")
+    assert [list(row["models"]) for row in project.rows().values()] == [["critic"]] * 2
+
+
 def test_a_users_own_model_fixture_is_left_alone(project):
     project.write("""
         @pytest.fixture
