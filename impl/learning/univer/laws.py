@@ -41,12 +41,16 @@ class Sampling:
             return np.asarray(np.arange(len(logits)) == logits.argmax(), np.float64)
         weights /= self.temperature
         np.exp(weights, out=weights)
+        kept, least = weights, 0.0
         if self.top_k is not None and self.top_k < len(weights):
-            weights *= weights >= np.partition(weights, -self.top_k)[-self.top_k]
+            least = np.partition(weights, -self.top_k)[-self.top_k]
+            kept = weights[weights >= least]
         if self.top_p < 1:
-            ranked = np.sort(weights)[::-1]
+            ranked = np.sort(kept)[::-1]
             reached = ranked.cumsum()
-            weights *= weights >= ranked[np.searchsorted(reached, self.top_p * reached[-1])]
+            least = ranked[np.searchsorted(reached, self.top_p * reached[-1])]
+        if least:
+            weights *= weights >= least
         weights /= weights.sum()
         return weights
 
