@@ -1,6 +1,7 @@
 """From a detector's score to a payoff, which is positive where the score is more a machine's."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -72,11 +73,15 @@ class Payoff:
 
     def __call__(self, scores: ArrayLike) -> Floats:
         """Return the payoff of each score, inside (-1, 1)."""
-        pool = np.sort(self.calibration, axis=None)
+        pool = self._pool
         witnesses = self.witness(as_scores(scores, "the stream"))
         below = np.searchsorted(pool, witnesses, "left")
         above = len(pool) - np.searchsorted(pool, witnesses, "right")
         return (below - above) / (len(pool) + 1)
+
+    @cached_property
+    def _pool(self) -> Floats:
+        return np.sort(self.calibration, axis=None)
 
     def _closeness(self, scores: Floats, reference: Floats) -> Floats:
         kernel = np.square(scores[:, None] - reference) * (-0.5 / self.bandwidth**2)
