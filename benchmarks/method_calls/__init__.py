@@ -1,0 +1,1 @@
+"""For each paper, a function that builds inputs of size n and returns the call to time."""
