@@ -47,12 +47,14 @@ class Vault:
         self._bound: dict[str, tuple[Any, set[str]]] = {}
         # Values that no pattern can be relied on to find again, with their kinds.
         self._known: dict[str, str] = {}
+        # The same by length and lower case, each with its place in the order of finding.
+        self._index: dict[int, dict[str, list[tuple[int, str]]]] = {}
 
     def keep(self, value: Any) -> str:
         """Store a result, and return its handle."""
         for kind, secret in self._protected_in(value):
             if kind == _CREDENTIAL or not (kind in _PATTERNS and _PATTERNS[kind].fullmatch(secret)):
-                self._known.setdefault(secret, kind)
+                self._remember(secret, kind)
         handle = f"HANDLE_{secrets.token_hex(16)}"
         self._bound[handle] = (value, set())
         return handle
@@ -100,10 +102,16 @@ class Vault:
         for kind, secret in [*self._protected_in(value), *((kind, text) for kind in own)]:
             # A tool may echo it, joined to other text.
             if secret:
-                self._known.setdefault(secret, kind)
+                self._remember(secret, kind)
             kinds.add(kind)
         kinds.update(kind for kind, _, _ in self._known_in(text))
         return text
+
+    def _remember(self, secret: str, kind: str) -> None:
+        if secret not in self._known:
+            self._known[secret], lowered = kind, secret.lower()
+            spellings = self._index.setdefault(len(lowered), {}).setdefault(lowered, [])
+            spellings.append((len(self._known), secret))
 
     def _kind_of(self, name: str) -> str | None:
         by_name = _CREDENTIAL if _CREDENTIAL_FIELD.search(name) else None
@@ -126,11 +134,18 @@ class Vault:
 
     def _known_in(self, text: str) -> Iterator[tuple[str, int, int]]:
         lowered = text.lower()
-        for secret, kind in self._known.items():
-            if secret.lower() in lowered:
-                edges = (r"(?<!\w)", r"(?!\w)") if len(secret) < _SHORT else ("", "")
-                for match in re.finditer(re.escape(secret).join(edges), text, re.I):
-                    yield kind, *match.span()
+        present: list[tuple[int, str]] = []
+        for length, alike in self._index.items():
+            # Go through whichever are fewer, so that a long session does not slow each message.
+            if len(starts := range(len(lowered) - length + 1)) < len(alike):
+                found = alike.keys() & {lowered[at : at + length] for at in starts}
+            else:
+                found = {sought for sought in alike if sought in lowered}
+            present += [spelling for sought in found for spelling in alike[sought]]
+        for _, secret in sorted(present):
+            edges = (r"(?<!\w)", r"(?!\w)") if len(secret) < _SHORT else ("", "")
+            for match in re.finditer(re.escape(secret).join(edges), text, re.I):
+                yield self._known[secret], *match.span()
 
     def _parts(self, text: str) -> Iterator[tuple[str | None, str]]:
         """Split text into plain and protected parts. Overlapping finds become one part."""
