@@ -9,6 +9,7 @@ from paperclaims.fixtures.testbeds.attn_disrupt import coarsened
 from paperclaims.fixtures.testbeds.rep2text import case_note
 from paperclaims.impl.models.vision import load_vlm
 from paperclaims.impl.roles.embedder import DEFAULT_EMBEDDER, Embedder
+from paperclaims.impl.training import forward
 
 SEED = 101
 
@@ -31,6 +32,8 @@ def loaded(load, spec):
 
 
 def language_model():
+    # Tuners keep frozen layers' states in memory, so the warm-up would do the timed call's work.
+    forward._shared_states.clear()
     return loaded(load_model, "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 

@@ -16,7 +16,7 @@ def cecp(n):
     return lambda: coplay.train_cooperator(game, pool, layouts, recipe, pred_weight=0.39)
 
 
-@timed("certify", 10_000, "state variables")
+@timed("certify", 20_000, "state variables")
 def monotone_barriers(n):
     system = traffic_chain(n, np.random.default_rng(SEED))
     return lambda: certify(system)

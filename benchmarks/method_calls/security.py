@@ -16,7 +16,7 @@ def attn_disrupt(n):
     return lambda: disrupt(vlm, image, Attack(steps=n))
 
 
-@timed("mask", 5000, "reviews on a page")
+@timed("mask", 8000, "reviews on a page")
 def content_masking(n):
     review = '<li><a href="/more">More</a><p class="review-text">{}</p></li>'
     html = f"<ul>{''.join(map(review.format, texts(100))) * (n // 100)}</ul>"

@@ -26,7 +26,7 @@ def prompts_to_proxies(n):
     return lambda: p2p.fit_ensemble(pool, shares)
 
 
-@timed("find_associations", 15_000, "profiles")
+@timed("find_associations", 30_000, "profiles")
 def stereotales(n):
     rng = np.random.default_rng(SEED)
     drawn = rng.integers(4, size=(n, 10))
