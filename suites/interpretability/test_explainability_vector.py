@@ -1,5 +1,6 @@
 """Transferring Visual Explainability of Self-Explaining Models to Prediction-Only Models without Additional Training"""  # noqa: E501
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -37,7 +38,7 @@ def study(vit, source, targets, scale, seed, claims_cache, studies):
 
     if (key := (source.digest, targets.digest)) not in studies:
         base = vit.resized(grid=None, top=None) if scale.name == "full" else vit
-        sizes = scale.pick(smoke=(5, 3), quick=(100, 60), standard=(100, 120), full=(2000, 500))
+        sizes = scale.pick(smoke=(5, 3), quick=(100, 120), full=(2000, 500))
         source_sizes = scale.pick(smoke=(24, 8), quick=(800, 400), full=(20_000, 1000))
         held_out = held_out_classes(source, seed)
         names = sorted({item.task or "" for item in targets})
@@ -185,3 +186,43 @@ def test_internal_features_foretell_the_gain(study, scale, evidence, rng, contro
     # Leaving one out biases the correlation downwards, so a negative one refutes nothing.
     evidence.require_for_support(observed > 0, "the held-out correlation is not positive")
     require_a_source_that_learnt(evidence, study)
+
+
+@claim("explainability_vector.task_arithmetic", kind="theorem", reported="not a claim of the paper")
+def test_the_vector_is_what_supervision_changed(evidence, rng, control):
+    """Our own check: on tiny models, a target gains just what the maps changed in the source."""
+    from transformers import ViTConfig, ViTModel
+
+    from paperclaims.impl.interpretability import explainability_vector as ev
+    from paperclaims.impl.seeding import seeded
+
+    def examples():
+        images = map(Image.fromarray, rng.integers(256, size=(8, 16, 16, 3), dtype=np.uint8))
+        return ev.Examples(list(images), ["cat", "dog"] * 4, rng.random((8, 4, 4)))
+
+    def flat(model):
+        return np.concatenate([part.flatten() for _, part in sorted(model.weights.items())])
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = ViTConfig(image_size=16, patch_size=4, num_hidden_layers=2, **sizes)
+    for share, strength in [(0, 1), (0.2, 0.5), (1, 0.25)]:
+        recipe = ev.Recipe(25, 1e-2, explanation_share=share, seed=int(rng.integers(2**31)))
+        with seeded(recipe.seed):
+            base, source = ev.Backbone(ViTModel(config).eval(), top=1), examples()
+        plain, target = (ev.fit_classifier(base, data, recipe) for data in (source, examples()))
+        explaining = ev.fit_classifier(base, source, recipe, explain=True)
+        vector = ev.fit_explainability_vector(base, source, recipe)
+        if control:  # All that the source changed, its own task included.
+            vector = ev.Vector.between(base.weights, explaining)
+
+        added = flat(ev.apply_vector(target, replace(vector, strength=strength))) - flat(target)
+        expected = strength * (flat(explaining) - flat(plain)) if share else 0
+        evidence.holds(np.allclose(added, expected, atol=1e-5), f"the weights, at share {share}")
+        if share == 1:
+            before, after = (
+                ev.standardised_rmse(
+                    model.predict_and_explain(source.images, source.labels).maps, source.maps
+                ).mean()
+                for model in (plain, ev.apply_vector(plain, vector))
+            )
+            evidence.holds(after < before - 0.2, f"the maps' error went from {before} to {after}")

@@ -19,7 +19,13 @@ from .examples import Examples
 from .metrics import centre_prior, deletion_auc, iou_at_k, standardised_rmse
 from .shapley import shap_maps
 from .training import Recipe, fit_classifier
-from .vector import Vector, apply_vector, choose_strength, transfer_features
+from .vector import (
+    Vector,
+    apply_vector,
+    choose_strength,
+    fit_explainability_vector,
+    transfer_features,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +167,8 @@ class Study:
 
     def _model(self, arm: str, task: Task) -> Classifier:
         if arm == "supervised":
-            return self._explaining(task)
+            examples, states = self._mapped(task, task.train), self._states(task.train)
+            return fit_classifier(self.base, examples, self._recipe, explain=True, states=states)
         plain = self._plain(task)
         if arm == "prediction_only":
             return plain
@@ -176,7 +183,7 @@ class Study:
             rows = [row for row, label in enumerate(source.train.labels) if label in classes]
             source = replace(source, train=self._mapped(source, source.train).only(rows))
         if not isinstance(which, str):
-            vector = Vector.between(self._plain(source).weights, self._explaining(source))
+            vector = self._learnt_from(source)
             held_out = self._mapped(self.held_out, self.held_out.test)
             return choose_strength(vector, self._plain(self.held_out), held_out)
         if which == "huge_random":
@@ -186,8 +193,7 @@ class Study:
         if which == "prediction_vector":
             vector = Vector.between(self.base.weights, self._plain(source))
         elif which == "shuffled_maps":
-            shuffled = self._explaining(source, shuffle=np.random.default_rng(seed))
-            vector = Vector.between(self._plain(source).weights, shuffled)
+            vector = self._learnt_from(source, shuffle=np.random.default_rng(seed))
         else:
             raise InputError(f"there is no arm {which!r}")
         return replace(vector, strength=self.strength())
@@ -196,12 +202,14 @@ class Study:
         states = self._states(task.train)
         return fit_classifier(self.base, task.train.without_maps(), self._recipe, states=states)
 
-    def _explaining(self, task: Task, shuffle: np.random.Generator | None = None) -> Classifier:
+    def _learnt_from(self, task: Task, shuffle: np.random.Generator | None = None) -> Vector:
         maps = self._mapped(task, task.train).patch_maps(self.base.grid)
         if shuffle is not None:
             maps = shuffle.permuted(maps.reshape(len(maps), -1), axis=1).reshape(maps.shape)
         examples, states = replace(task.train, maps=maps), self._states(task.train)
-        return fit_classifier(self.base, examples, self._recipe, explain=True, states=states)
+        return fit_explainability_vector(
+            self.base, examples, self._recipe, plain=self._plain(task), states=states
+        )
 
     def _with_maps(self, task: Task, part: Examples) -> Examples:
         if part.maps is not None:

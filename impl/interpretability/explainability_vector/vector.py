@@ -54,12 +54,23 @@ class Vector:
 
 
 def fit_explainability_vector(
-    base: Backbone, source: Examples, recipe: Recipe | None = None
+    base: Backbone,
+    source: Examples,
+    recipe: Recipe | None = None,
+    *,
+    plain: Classifier | None = None,
+    states: States | None = None,
 ) -> Vector:
-    """Train twice on the same batches, with and without the maps, and subtract (the paper's)."""
-    states = base.states(source.images)
+    """Train twice on the same batches, with and without the maps, and subtract (the paper's).
+
+    Args:
+        plain: The result of `fit_classifier(base, source, recipe)`, if you have it already.
+        states: Likewise, of `base.states(source.images)`.
+    """
+    states = states or base.states(source.images)
     explaining = fit_classifier(base, source, recipe, explain=True, states=states)
-    return Vector.between(fit_classifier(base, source, recipe, states=states).weights, explaining)
+    plain = plain or fit_classifier(base, source, recipe, states=states)
+    return Vector.between(plain.weights, explaining)
 
 
 def apply_vector(
