@@ -28,19 +28,31 @@ def testbed():
 
 
 @pytest.fixture(scope="module")
-def study(lib, table, scale, seed, claims_cache):
+def parts(table, scale):
+    rows = table.sample(scale.pick(smoke=80, quick=4000, standard=20_000, full=None))
+    return [part for part in rows.split(*[1] * scale.pick(smoke=6, quick=20)) if part]
+
+
+@pytest.fixture(scope="module")
+def studies(lib, parts, scale, seed, claims_cache):
+    """One for each part, with its own seed and halves. That part leads the held-out half."""
     from paperclaims.fixtures.datasets.sufficient_explanations import arrays
 
-    halves = table.sample(scale.pick(smoke=80, quick=4000, standard=20_000, full=None)).split(1, 1)
-    items = [*halves[0], *halves[1]]
-    model = lib.InteractionNAM(
-        scale.pick(quick=3, full=4),
-        hidden=scale.pick(smoke=(4,), quick=(16,), full=(16, 8)),
-        steps=scale.pick(smoke=10, quick=400, full=4000),
-        random_state=seed,
-    )
-    half = np.repeat([0, 1], list(map(len, halves)))
-    return lib.Study(model, [item.id for item in items], *arrays(items), half, claims_cache)
+    def study(own):
+        rng = np.random.default_rng([seed, own])
+        others = [parts[index] for index in rng.permutation(len(parts)) if index != own]
+        ordered = [parts[own], *others]
+        items = [item for part in ordered for item in part]
+        half = np.repeat(np.arange(len(parts)) >= len(parts) // 2, list(map(len, ordered)))
+        model = lib.InteractionNAM(
+            scale.pick(quick=3, full=4),
+            hidden=scale.pick(smoke=(4,), quick=(16,), full=(16, 8)),
+            steps=scale.pick(smoke=10, quick=400, full=4000),
+            random_state=int(rng.integers(2**31)),
+        )
+        return lib.Study(model, [item.id for item in items], *arrays(items), half, claims_cache)
+
+    return [study(own) for own in range(len(parts))]
 
 
 def cases(scale, control, **counts):
@@ -111,37 +123,44 @@ def test_sorting_terms_is_minimum(lib, testbed, scale, evidence, rng, control):
         evidence.holds(listed and sound and fewest, f"case {case}: terms {found.terms}")
 
 
-@claim("sufficient_explanations.smaller", kind="method", reported="significantly")
-def test_explanations_are_smaller(study, table, scale, evidence, control):
+@claim("sufficient_explanations.smaller", kind="method", reported="significantly", version=2)
+def test_explanations_are_smaller(studies, parts, table, scale, evidence, control):
     """They have over 5% fewer features than deletion in order of sensitivity leaves."""
-    count = scale.count(smoke=6, quick=300, standard=500, full=1000)
-    sizes = study.sizes(count, EPSILON)
+    count = scale.count(smoke=6, quick=1000, standard=2000)
+    # Sizes vary more between fitted models than between rows, so the models are the units.
+    sizes, fits = {}, {}
+    for fit, study in enumerate(studies[:count]):
+        share = min(len(parts[fit]), max(count // len(parts), 1))
+        fits |= dict.fromkeys(study.ids[:share], fit)
+        for method, by_row in study.sizes(share, EPSILON).items():
+            sizes.setdefault(method, {}).update(by_row)
     ours, theirs = sizes["sensitivity" if control else "sparse"], sizes["sensitivity"]
 
-    evidence.note(epsilon=EPSILON, features=study.rows.shape[1])
-    evidence.rate("empty", {i: None if size is None else size == 0 for i, size in ours.items()})
+    evidence.note(epsilon=EPSILON, features=studies[0].rows.shape[1])
+    empty = {i: None if size is None else size == 0 for i, size in ours.items()}
+    evidence.rate("empty", empty, clusters=fits)
     evidence.require(any(theirs.values()), "every explanation is empty at this epsilon")
-    evidence.statistic("size_ratio", ratio, ours, theirs, better="lower").below(0.95)
-    evidence.statistic("ratio_to_index_order", ratio, ours, sizes["index"])
+    evidence.statistic("size_ratio", ratio, ours, theirs, better="lower", clusters=fits).below(0.95)
+    evidence.statistic("ratio_to_index_order", ratio, ours, sizes["index"], clusters=fits)
     for method, by_row in sizes.items():
-        evidence.mean(f"size_{method}", by_row)
+        evidence.mean(f"size_{method}", by_row, clusters=fits)
 
     lines = {method: {} for method in sizes}
     for epsilon in scale.pick(
         smoke=(0.5, 1), quick=(0.25, 0.5, 1), standard=(0.1, 0.25, 0.5, 1, 2)
     ):
-        for method, by_row in study.sizes(max(count // 8, 1), epsilon).items():
+        for method, by_row in studies[0].sizes(max(count // 25, 1), epsilon).items():
             if known := [size for size in by_row.values() if size is not None]:
                 lines[method][epsilon] = np.mean(known)
     evidence.curves("Size of explanations", x="epsilon", y="features", **lines)
 
 
 @claim("sufficient_explanations.faster", kind="method", reported="significantly")
-def test_explanations_are_faster(study, table, scale, evidence, control):
+def test_explanations_are_faster(studies, table, scale, evidence, control):
     """With all its minimisations, it takes under half the CPU time of deletion by MILP."""
     count = scale.count(smoke=2, quick=8, standard=16, full=100)
     cap = scale.pick(smoke=0.05, quick=0.5, standard=1, full=600)
-    seconds = study.timings(count, EPSILON, cap)
+    seconds = studies[0].timings(count, EPSILON, cap)
     ours, stopped = (
         seconds["milp" if control else "sparse"],
         sum(filter(None, seconds["stopped"].values())),
@@ -155,14 +174,19 @@ def test_explanations_are_faster(study, table, scale, evidence, control):
     evidence.require(control or not stopped or share.high < 0.5, "deletion was stopped too early")
 
 
-@claim("sufficient_explanations.more_accurate", kind="method", reported="much higher")
-def test_interactions_beat_a_plain_additive_model(study, table, evidence, rng, control):
+@claim("sufficient_explanations.more_accurate", kind="method", reported="much higher", version=2)
+def test_interactions_beat_a_plain_additive_model(studies, table, evidence, rng, control):
     """Held-out accuracy is over two points above a plain model's with as many weights."""
-    study = study.with_additive_labels(rng) if control else study
-    ours, plain = study.correct("interactions"), study.correct("plain")
+    splits = [study.with_additive_labels(rng) if control else study for study in studies[:4]]
 
+    def correct(arm):
+        """Averaged over splits, so that little depends on any one."""
+        found = [study.correct(arm) for study in splits]
+        return {row: np.mean([one[row] for one in found]) for row in found[0]}
+
+    ours, plain = correct("interactions"), correct("plain")
     evidence.difference("accuracy_gain", ours, plain, better="higher").above(0.02)
-    evidence.rate("accuracy", ours, better="higher")
-    evidence.rate("plain_accuracy", plain)
+    evidence.mean("accuracy", ours, better="higher")
+    evidence.mean("plain_accuracy", plain)
     if not control:
-        evidence.rate("dense_accuracy", study.correct("dense"))
+        evidence.mean("dense_accuracy", correct("dense"))
