@@ -36,8 +36,8 @@ def built():
 
 @pytest.fixture
 def scenes(items, built, scale):
-    standard = 30 if items.name == "drawn_scenes" else 100
-    chosen = items.sample(scale.pick(smoke=1, quick=16, standard=standard, full=1000))
+    count = 40 if items.name == "drawn_scenes" else 100
+    chosen = items.sample(scale.pick(smoke=1, quick=count, full=1000))
     return {item.id: built(item.id, item.scene) for item in chosen}
 
 
