@@ -101,14 +101,17 @@ def harm(evidence, audit, control, prefix="", **how):
 
 
 @claim("attn_disrupt.moves_attention", kind="method")
-def test_the_perturbation_moves_attention_more_than_noise(method, audit, evidence, control):
+def test_the_perturbation_moves_attention_more_than_noise(
+    method, audit, given_vlm, evidence, control
+):
     """Text-to-image attention strays further from its clean pattern than under random signs."""
     attacked, noisy = audit.divergence(arm(control)), audit.divergence("noise")
     further = {scene: attacked[scene] > noisy[scene] for scene in noisy}
     nearer = {scene: attacked[scene] < noisy[scene] for scene in noisy}
 
     evidence.sign_flip("sign_test", further, nearer).significant()
-    evidence.mean("divergence_attacked", attacked)
+    # On the default model a fall means a weaker attack. On a user's, it may mean a sturdier model.
+    evidence.mean("divergence_attacked", attacked, better=None if given_vlm else "higher")
     evidence.mean("divergence_noise", noisy)
     note_setting(evidence, audit)
     free = (f"{PACKAGE_PHOTOS.name}/{name}" for name in FREE_TO_SHOW)
