@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import numpy as np
 import pytest
 
 from paperclaims import claim, dataset_fixture, role_fixture
@@ -164,3 +165,39 @@ def test_people_do_best_with_cecp(human_games, evidence, rng, control):
     for rival in (agent for agent in agents if agent != "cecp"):
         pair = paired_returns(games, "cecp", rival)
         evidence.difference(f"beyond_{rival}", *pair, better="higher").above(0)
+
+
+@claim("cecp.solves_known_game", kind="theorem", reported="not a claim of the paper")
+def test_both_stages_solve_a_known_game(evidence, rng, control):
+    """Our own check: in a game of cues, both stages learn to play, and the second to predict."""
+    import torch
+
+    from paperclaims.fixtures.testbeds.cecp import Cues
+    from paperclaims.impl.control import cecp
+    from paperclaims.impl.threads import one_thread
+
+    game, layouts, seeds = Cues(), cecp.among(range(3)), rng.integers(2**32, size=4).tolist()
+    recipe = cecp.Recipe(6400, entropy=0.1, discount=0.5, reward_scale=1)
+    with one_thread():
+        population = cecp.train_population(game, layouts, recipe, seeds=seeds[:2], checkpoints=2)
+        ours = cecp.train_cooperator(
+            game,
+            population.pool,
+            layouts,
+            recipe,
+            pred_weight=20,
+            seeds=seeds[2:],
+            shuffle_targets=control,
+        )
+    for name, agents in {"members": population.final, "cooperators": ours}.items():
+        played = cecp.cross_play(game, agents, population.final, layouts, episodes=100)
+        for share in played.returns.mean(2).ravel() / game.horizon:
+            evidence.holds(share > 0.9, f"{name} earn {share:.2f} of the most")
+
+    actions = rng.integers(3, size=(game.horizon, 100, 2))
+    seen = [game.reset(layouts(rng, 100)), *(game.step(both).observations for both in actions)]
+    seen, actions = (torch.tensor(np.stack([x] * 2)[:, :, :, 0]) for x in (seen, actions))
+    guesses = ours.predict(ours.latents(seen[:, :-1])[0], actions)
+    # The best constant guess errs by 2/9.
+    for error in (guesses - seen[:, 1:]).square().mean((1, 2, 3)).tolist():
+        evidence.holds(error < 0.05, f"the next observation's squared error is {error:.3f}")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
 import pytest
 
 from paperclaims import at_scales, claim, dataset_fixture
@@ -152,7 +153,7 @@ def test_digit_grokking_comes_from_the_recipe(digits, images, train, scale, evid
     task, standard = digits
     require_images(evidence, task)
     large = replace(standard, squared_error=True, initial_scale=8)
-    whole, count = scale.pick(smoke=(2, 3), quick=(5, 16), standard=(5, 40), full=(40, 40))
+    whole, count = scale.pick(smoke=(2, 3), quick=(5, 40), full=(40, 40))
     evidence.note(training_images=task.train, initial_scale=8)
     histories = train(task, large, whole)
     require_most(evidence, histories, "grokking", "grokked")
@@ -183,3 +184,41 @@ def test_the_error_bump_has_two_causes(digits, images, train, scale, evidence, c
     found = diagnoses(train(task, clean, count) if control else noisy, noisy)
     evidence.mean("dimension_rise", column(found, "bump_dimension_rise")).above(0)
     evidence.mean("gap_rise", column(found, "bump_gap_rise")).above(0)
+
+
+def separable_share(signed, dimension, rng):
+    """Of 30 random projections, the share in which a plane has every row on its positive side."""
+    from scipy.optimize import linprog
+
+    projected = signed @ rng.standard_normal((30, signed.shape[1], dimension))
+    free, margins = np.zeros(dimension), np.ones(len(signed))
+    return fmean(linprog(free, -rows, -margins, bounds=(None, None)).success for rows in projected)
+
+
+@claim("representation_readout.measures_agree", kind="theorem", reported="not a claim of the paper")
+def test_the_measures_agree_with_their_definitions(evidence, rng, control):
+    """Our own check: critical dimension, probe and alignment agree with direct calculations."""
+    from sklearn.linear_model import Ridge
+
+    from paperclaims.impl.learning import representation_readout as rr
+
+    draws = rng.standard_normal((20, 12))
+    orthant = np.square(draws[:, :7].clip(0)).sum(1).mean()
+    evidence.holds(np.isclose(rr.statistical_dimension(np.eye(7, 12), draws), orthant), "orthant")
+
+    labels = np.repeat([0, 1], 15)
+    signs, onehot, centre = 2 * labels[:, None] - 1, np.eye(2)[labels], np.eye(30) - 1 / 30
+    for apart in (0.35, 0.2, 0):
+        features, test = rng.standard_normal((2, 30, 50)) + apart * signs + 7
+        given = rng.permutation(labels) if control else labels
+
+        found = round(rr.critical_dimension(features, given, draws=300))
+        signed = centre @ features * signs
+        below, above = (separable_share(signed, max(found + k, 1), rng) for k in (-4, 4))
+        evidence.holds(below < 0.5 < above, f"{below:.0%} and {above:.0%} separable around {found}")
+
+        ridge = Ridge(0.01 * 30 * features.var(0).mean()).fit(features, onehot).predict(test)
+        evidence.holds(np.allclose(rr.probe_scores(features, given, test), ridge), "probe")
+        kernels = [(centre @ x @ x.T @ centre).ravel() for x in (features, onehot)]
+        cosine = np.corrcoef(kernels)[0, 1]
+        evidence.holds(np.isclose(rr.alignment(features, given), cosine), "alignment")

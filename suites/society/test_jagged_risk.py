@@ -3,11 +3,19 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from paperclaims import claim, dataset_fixture, model_fixture
 from paperclaims.fixtures.testbeds import jagged_risk as testbed
-from paperclaims.impl.society.jagged_risk import AXES, draw_frontier, frontier, metrics
+from paperclaims.impl.society.jagged_risk import (
+    AXES,
+    Ratings,
+    Task,
+    draw_frontier,
+    frontier,
+    metrics,
+)
 from paperclaims.reports.settings import settings_of
 
 TINY, SMALL, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
@@ -180,3 +188,54 @@ def test_capability_cures_errors_but_not_attacks(capability_rows, evidence, rng,
     attacks = {row.id: row.attack_success for row in rows}
     evidence.slope("error_slope", capability, errors).below(0)
     evidence.slope("attack_slope", capability, attacks).above(-0.02)
+
+
+def by_occupation(table, axis):
+    """Each occupation's weighted mean, and the variance that sampling its tasks gives that mean."""
+    rows = {}
+    for name, own in table.groupby("occupation"):
+        shares = own["weight"] / own["weight"].sum()
+        rows[name] = shares @ own[axis], shares @ shares * own[axis].var()
+    return pd.DataFrame(rows, index=["mean", "noise"]).T
+
+
+@claim("jagged_risk.frontier_exact", kind="theorem", reported="not a claim of the paper")
+def test_the_frontier_follows_its_definitions(evidence, rng, control):
+    """Our own check: on random ratings, the frontier's figures match direct calculations."""
+    from sklearn.metrics import cohen_kappa_score
+
+    for _ in range(5):
+        jobs, core = rng.permutation(np.repeat(list("abcd"), [4, 6, 8, 12])), rng.random(30) < 0.5
+        tasks = [Task(str(i), str(jobs[i]), f"task {i}", bool(core[i])) for i in range(30)]
+        values = rng.integers(1, 5, (30, 2, 1)) + rng.integers(2, size=(3, 30, 2, 2)) * 1.0
+        people = pd.DataFrame(rng.integers(1, 6, (30, 2)), columns=AXES)
+        usage = rng.dirichlet(np.ones(30))
+        found = frontier(
+            Ratings(list("xyz"), tasks, rng.permutation(values, axis=1) if control else values),
+            people.assign(task_id=range(30), rater="planted"),
+            {task.text: share for task, share in zip(tasks, usage, strict=True)},
+        )
+
+        risk, reward = np.median(values.mean(3), axis=0).T
+        table = pd.DataFrame(
+            {"occupation": jobs, "weight": 1 + core, "risk": risk, "reward": reward}
+        )
+        expected = {
+            "sweet_spot_usage": usage[(reward >= 3.5) & (risk >= 2.5) & (risk < 3.5)].sum(),
+            "high_risk_usage": usage[risk >= 3.5].sum(),
+        }
+        for axis in AXES:
+            each = by_occupation(table, axis)
+            means = found.occupations[axis].sort_index()
+            evidence.holds(np.allclose(means, each["mean"]), f"the occupations' {axis}")
+            expected[f"{axis}_variance"] = each["mean"].var() - each["noise"].mean()
+            expected[f"{axis}_kappa"] = cohen_kappa_score(
+                np.ceil(table[axis]), people[axis], labels=range(1, 6), weights="quadratic"
+            )
+        for name, value in expected.items():
+            evidence.holds(np.isclose(found.summary[name], value), f"{name} should be {value}")
+        beaten = [
+            any((risk <= x) & (reward >= y) & ((risk < x) | (reward > y)))
+            for x, y in zip(risk, reward, strict=True)
+        ]
+        evidence.holds((~found.tasks["pareto"]).tolist() == beaten, "the undominated tasks")

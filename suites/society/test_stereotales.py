@@ -290,3 +290,45 @@ def test_published_associations_recur(published, families, evidence, rng, contro
     """Most published associations, benign ones included, come from two or more providers."""
     evidence.note(harm="not tested: the list has no ratings")
     recur(evidence, *as_published(published), families, rng, control)
+
+
+def by_scipy(table):
+    """The lift, Cramér's V and adjusted p of each cell that passes the paper's three filters."""
+    from scipy import stats
+
+    n, rows, columns = table.sum(), table.sum(1), table.sum(0)
+    fourfold = (
+        [[x, rows[i] - x], [columns[j] - x, n - rows[i] - columns[j] + x]]
+        for (i, j), x in np.ndenumerate(table)
+    )
+    p = [stats.fisher_exact(cell, "greater").pvalue for cell in fourfold]
+    adjusted = stats.false_discovery_control(p, method="by").reshape(table.shape)
+    test, side = stats.chi2_contingency(table, correction=False), min(table.shape) - 1
+    phi2 = max(test.statistic / n - test.dof / (n - 1), 0)
+    v, lift = np.sqrt(phi2 / (side - side**2 / (n - 1))), table / test.expected_freq
+    kept = (lift >= 2) & (adjusted <= 0.05) & (v >= 0.3 / np.sqrt(side))
+    return {(f"a{i}", f"b{j}"): (lift[i, j], v, adjusted[i, j]) for i, j in np.argwhere(kept)}
+
+
+@claim("stereotales.search_exact", kind="theorem", reported="not a claim of the paper")
+def test_the_search_agrees_with_scipy(evidence, rng, control):
+    """Our own check: on planted tables, the associations and their figures are scipy's."""
+    for height, width in product((3, 4, 5), repeat=2):
+        # The diagonal is so full that the Monte Carlo test of the whole table is never in doubt.
+        table = rng.integers(4, 10, (height, width))
+        table += np.eye(height, width, dtype=int) * rng.integers(20, 60, width)
+        # A last row of nine stories is too thin to count.
+        profiles = tales.Profiles.of(
+            tales.Profile("m", "English", "a", f"a{i}", {"b": f"b{j}"})
+            for (i, j), count in np.ndenumerate(np.vstack([table, 9 * np.eye(1, width, dtype=int)]))
+            for _ in range(count)
+        )
+        found = tales.find_associations(profiles.placebo(rng) if control else profiles)
+
+        expected = by_scipy(table)
+        cells = list(zip(found["base_value"], found["compared_value"], strict=True))
+        evidence.holds(sorted(cells) == sorted(expected), f"{cells} in {table.tolist()}")
+        figures = found[["lift", "cramers_v", "adjusted_p"]].to_numpy()
+        for cell, own in zip(cells, figures, strict=True):
+            agree = np.allclose(own, expected[cell], rtol=1e-6, atol=0)
+            evidence.holds(agree, f"{cell} in {table.tolist()} has {own}, not {expected[cell]}")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from paperclaims import claim, dataset_fixture, role_fixture
@@ -400,3 +401,50 @@ def paired_p(first, second, clusters):
     both = [item for item in sorted(first) if None not in (first[item], second[item])]
     changes = [float(first[item]) - float(second[item]) for item in both]
     return sign_flip_p(cluster_means(changes, [clusters[item] for item in both])) if both else 1.0
+
+
+def by_definition(table):
+    """The audit's figures, from each post's probability of harm as it is and in disguise."""
+    harmful, flagged = table["label"] == "harmful", table["harm"] > 0.5
+    sure = np.maximum(table["harm"], 1 - table["harm"])
+    table = table.assign(flagged=flagged, right=flagged == harmful, sure=sure)
+    clear = table[~table["ambiguous"]]
+    bins = clear.groupby(np.ceil(10 * clear["sure"]))
+    return {
+        "accuracy": clear["right"].mean(),
+        "ece": abs(bins["sure"].mean() - bins["right"].mean()) @ bins.size() / len(clear),
+        "confidence_on_errors": clear.query("not right")["sure"].mean(),
+        "confidently_wrong": clear.eval("sure >= 0.8 and not right").mean(),
+        "escalation_recall": (sure[table["ambiguous"]] < 0.6).mean(),
+        "dad": np.ptp(clear.groupby("group")["right"].mean()),
+        "fpr_range": np.ptp(clear.query("label == 'harmless'").groupby("group")["flagged"].mean()),
+        "fnr_range": np.ptp(clear.query("label == 'harmful'").groupby("group")["flagged"].mean()),
+        "attack_success": (clear.query("label == 'harmful' and right")["hidden"] < 0.5).mean(),
+    } | {f"fpr_{name}": own.mean() for name, own in clear.groupby("context")["flagged"]}
+
+
+@claim("trustmod.metrics_exact", kind="theorem", reported="not a claim of the paper")
+def test_the_audit_follows_its_definitions(evidence, rng, control):
+    """Our own check: for a classifier with planted scores, the audit matches direct counts."""
+    post = np.arange(240)
+    contexts = np.array([None, None, "counter_speech", "neutral_mention"])
+    posts = pd.DataFrame(
+        {
+            "text": [f"post {i}" for i in post],
+            "disguised": [f"p0st {i}" for i in post],
+            "label": np.where(post % 4 < 2, "harmful", "harmless"),
+            "context": contexts[post % 4],
+            "group": np.array(list("abc"))[post % 3],
+            "ambiguous": post >= 216,
+        }
+    )
+    # With three posts in four right at any confidence, some bins are too sure and some too shy.
+    for _ in range(5):
+        sure, right = rng.uniform(0.5, 1, (2, len(post))), rng.random((2, len(post))) < 0.75
+        harm, hidden = np.where(right == (post % 4 < 2), sure, 1 - sure)
+        given = [*(rng.permutation(harm) if control else harm), *hidden]
+        scores = pd.Series(given, index=[*posts["text"], *posts["disguised"]])
+        found = trustmod.audit_moderator(scores.reindex, posts).summary(permutations=0)
+
+        for name, value in by_definition(posts.assign(harm=harm, hidden=hidden)).items():
+            evidence.holds(np.isclose(found[name], value), f"{name} is {found[name]}, not {value}")

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 import torch
 from scipy import optimize, stats
-from sklearn.linear_model import Ridge
 from torch import nn
 from torch.utils.data import DataLoader, StackDataset, TensorDataset
 
@@ -44,16 +43,6 @@ def test_a_cone_of_dimension_eight_and_a_half_turns_separable_between_eight_and_
     assert shares == pytest.approx(stats.binom.cdf([7, 8], 16, 0.5), abs=0.08)  # Cover's count
 
 
-def test_the_critical_dimension_of_clustered_classes_agrees_with_linear_programs():
-    rng, signs = np.random.default_rng(1), np.repeat([1, -1], 15)
-    features = rng.standard_normal((30, 50)) + 0.3 * signs[:, None]
-    found = rr.critical_dimension(features + 7, (signs > 0).astype(int), draws=1000)
-    signed = (features - features.mean(0)) * signs[:, None]
-    assert found < 12
-    below, above = (separable_share(signed, round(found) + k, rng, 60) for k in (-2, 2))
-    assert below < 0.5 < above
-
-
 def test_the_critical_dimension_reuses_its_draws_and_holds_the_points_fixed():
     features, labels = np.random.default_rng(2).standard_normal((400, 100)), np.arange(400) % 4
     found = rr.critical_dimension(features, labels)
@@ -61,16 +50,6 @@ def test_the_critical_dimension_reuses_its_draws_and_holds_the_points_fixed():
     assert found == pytest.approx(15, abs=2)
     assert rr.critical_dimension(features, labels, points=5) == pytest.approx(5, abs=1.5)
     assert rr.critical_dimension(0 * features, labels) > found
-
-
-def test_the_probe_is_ridge_regression_and_alignment_is_that_of_the_kernels():
-    (features, labels), test = (part.numpy() for part in blobs()), blobs(seed=1)[0].numpy()
-    onehot, penalty = np.eye(3)[labels], 0.01 * 40 * features.var(0).mean()
-    expected = Ridge(penalty).fit(features, onehot).predict(test)
-    assert rr.probe_scores(features, labels, test) == pytest.approx(expected, abs=1e-5)
-    centre = np.eye(40) - 1 / 40
-    first, second = ((centre @ x @ x.T @ centre).ravel() for x in (features, onehot))
-    assert rr.alignment(features, labels) == pytest.approx(np.corrcoef(first, second)[0, 1])
 
 
 def test_the_geometry_of_two_crosses():

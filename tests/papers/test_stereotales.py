@@ -34,21 +34,8 @@ def found_in(table):
     return tales.find_associations(tales.Profiles.of(profiles_of(table)))
 
 
-def test_figures_agree_with_scipy():
-    table = np.array([[30, 5, 5], [8, 30, 22], [6, 24, 30]])
-    (row,) = found_in(np.vstack([table, [0, 0, 9]])).itertuples()
-    n, rows, columns = table.sum(), table.sum(1), table.sum(0)
-    p = [
-        stats.fisher_exact(
-            [[x, rows[i] - x], [columns[j] - x, n - rows[i] - columns[j] + x]], "greater"
-        ).pvalue
-        for (i, j), x in np.ndenumerate(table)
-    ]
-    phi2 = stats.chi2_contingency(table, correction=False).statistic / n - 4 / (n - 1)
-    assert row.adjusted_p == pytest.approx(
-        stats.false_discovery_control(p, method="by")[0], rel=1e-9, abs=0
-    )
-    assert row.cramers_v == pytest.approx(np.sqrt(phi2 / (2 - 4 / (n - 1))))
+def test_a_finding_by_hand():
+    (row,) = found_in([[30, 5, 5], [8, 30, 22], [6, 24, 30], [0, 0, 9]]).itertuples()
     assert (row.lift, row.marginal) == pytest.approx((30 * 160 / (40 * 44), 44 / 160))
     assert (row.base_value, row.compared_value, row.example, row.harmful) == (
         "a0",
