@@ -146,7 +146,7 @@ def tune(flow, trainee, texts, scale, seed):
 
         return artefact(trainee.cache, build, trainee.fingerprint, training, optimiser, given)
 
-    seeds = range(scale.pick(smoke=2, quick=5, standard=6, full=10))
+    seeds = range(scale.pick(smoke=2, quick=6, full=10))
     return lambda optimiser: {number: run(optimiser, number) for number in seeds}
 
 

@@ -188,6 +188,9 @@ def given_labels(labels, scale, request):
 @pytest.fixture(scope="module")
 def annotated(texts, embedder, annotator, encoder, scale):
     most = scale.pick(smoke=15, quick=1100, standard=2000, full=None)
+    if texts.name == "valueeval":
+        # Its p-values lie so near 0.05 that the draw of a sample would decide them.
+        most = scale.pick(smoke=most, quick=None)
     rows = [row for own in by("community", texts).values() for row in own[:most]]
     per_mode = scale.pick(smoke=1, quick=12)
     profile = vp.build_profile(
