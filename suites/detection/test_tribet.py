@@ -29,7 +29,9 @@ def published(scores):
 
 @pytest.fixture
 def live(texts, observer, given_observer, scale, request):
-    count = max(10, scale.count(smoke=10, quick=50, standard=120, full=5000))
+    # All of the default texts: the intervals do not cover a choice of texts, and with a weak
+    # detector that choice decides on which side of the midpoint a domain's people fall.
+    count = max(10, scale.count(smoke=10, quick=500, full=5000))
     tokens = scale.pick(smoke=12, quick=56, standard=96, full=512)
     rows = scored(texts, observer, count, tokens)
     if given_observer is None and scale.pick(quick=False, standard=True):
