@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, optimize, stats
 from scipy.spatial.distance import cdist
 
 from paperclaims import claim, dataset_fixture, role_fixture
@@ -15,6 +15,7 @@ from paperclaims.fixtures.testbeds import private_evolution as testbed
 from paperclaims.impl.digests import derive_seed
 from paperclaims.impl.models.artefacts import artefact
 from paperclaims.impl.privacy import private_evolution as pe
+from paperclaims.impl.privacy.private_evolution.vectors import as_vectors
 from paperclaims.impl.progress import track
 
 vectors = dataset_fixture("private_vectors")
@@ -60,6 +61,41 @@ def test_the_noise_is_private(evidence, control, records, candidates, eps, delta
     for formula in [pe.calibrate, pe.paper_sigma] if eps < 1 else [pe.calibrate]:
         sigma = formula(eps, delta, rounds) / (4 if control else 1)
         assert integrated_delta(eps, np.sqrt(2 * rounds) / sigma) <= delta
+
+
+@claim("private_evolution.released_counts", kind="theorem", basis="exact")
+def test_the_released_counts_carry_that_noise(evidence, rng, control):
+    """Ours: `evolve` releases true votes plus fresh Gaussian noise of the size that eps needs."""
+    private, points, draws = rng.normal(size=(100, 2)), pe.GaussianPoints(np.eye(2)), 20_000
+
+    def check(eps, delta, rounds, seed):
+        ballots = []
+        made = pe.evolve(
+            private, points.random, lambda *_: rng.normal(size=(draws // rounds, 2)), None,
+            1.1 * eps if control else eps, delta, lambda ballot: ballots.append(ballot) or [0],
+            size=1, rounds=rounds, separation=1, seed=seed,
+        )  # fmt: skip
+        mu = optimize.brentq(lambda mu: integrated_delta(eps, mu) - delta, 1e-3, 20)
+        sigma = np.sqrt(2 * len(ballots)) / mu
+        noise = np.array([ballot.counts for ballot in ballots])
+        for row, ballot in zip(noise, ballots, strict=True):
+            np.subtract.at(row, cdist(private, ballot.candidates).argmin(axis=1), 1)
+        z = noise.ravel() / sigma
+        chances = {
+            "size": 2 * min(stats.chi2.cdf(z @ z, z.size), stats.chi2.sf(z @ z, z.size)),
+            "shape": stats.kstest(z, "norm", method="asymp").pvalue,
+            "independence of candidates": stats.pearsonr(z[1:], z[:-1]).pvalue,
+            "independence of rounds": stats.pearsonr(noise[1:].ravel(), noise[:-1].ravel()).pvalue,
+        }
+        case = f"at eps {eps}, which needs a sigma of {sigma:.4g}, and has {noise.std():.4g}"
+        for name, chance in chances.items():
+            evidence.holds(chance > 1e-9, f"the noise's {name} {case}")
+        evidence.holds(np.isclose(made.ledger.sigma, sigma, rtol=1e-4), f"the ledger {case}")
+
+    for budget in [(0.5, 1e-6, 3), (4, 1e-5, 10), (32, 1e-5, 2)]:
+        # With no seed the noise comes from the system, as it does in a release.
+        for seed in (int(rng.integers(2**32)), None):
+            check(*budget, seed)
 
 
 @claim(
@@ -139,32 +175,48 @@ def compare_recalls(evidence, recalls, ours, baseline):
     evidence.mean("generator_recall", recalls("generator"))
 
 
-@claim("private_evolution.gains", kind="method", basis="real", reported=RECALLS)
-@pytest.mark.parametrize("baseline", BASELINES)
-def test_gape_recalls_more_vectors(baseline, vectors, repeated, scale, evidence, control):
-    """Geometry-aware selection reaches more private records than the baseline does."""
-    items = vectors.sample(scale.pick(smoke=500, quick=5000, full=None))
-    evidence.require(len(items) >= 100, "it takes 100 records, of which a fifth are made public")
-    count = scale.count(smoke=2, quick=100, standard=200, full=500)
+@pytest.fixture(scope="module")
+def records(vectors, scale):
+    return vectors.sample(scale.pick(smoke=500, quick=5000, full=None))
+
+
+@pytest.fixture(scope="module")
+def split(records):
+    """By seed: the private records, a generator and a separation from the others, and recall."""
+    rows = cache(lambda: as_vectors([item.vector for item in records], "the vectors"))
 
     @cache
-    def prepared():
-        public, private = testbed.public_and_private([item.vector for item in items])
+    def drawn(seed):
+        public, private = testbed.public_and_private(rows(), seed)
         return private, pe.LocalPoints(public), pe.separation_of(public), pe.Recall(private)
 
+    return drawn
+
+
+@claim("private_evolution.gains", kind="method", basis="real", reported=RECALLS, version=2)
+@pytest.mark.parametrize("baseline", BASELINES)
+def test_gape_recalls_more_vectors(baseline, records, split, repeated, scale, evidence, control):
+    """Geometry-aware selection reaches more private records than the baseline does."""
+    evidence.require(len(records) >= 100, "it takes 100 records, of which a fifth are made public")
+    count = scale.count(smoke=2, quick=40, full=200)
+    # The gain depends on the split, which is therefore the unit. Few records make a run noisy.
+    runs = scale.pick(smoke=1, quick=20 if len(records) < 2500 else 3)
+
     def recalls(arm):
-        def run(seed):
-            private, points, separation, recall = prepared()
+        def run(private, points, separation, recall, seed):
             if arm == "generator":
                 return recall(points.random(20, np.random.default_rng(seed)))
             select = testbed.permuted if arm == "permuted" else arm
             apis, options = (points.random, points.vary), {"separation": separation, "seed": seed}
             return recall(pe.evolve(private, *apis, None, 4, 1e-5, select, **options).samples)
 
-        return repeated(run, count, "vectors", items.digest, items.ids, arm)
+        def mean(seed):
+            return np.mean([run(*split(seed), derive_seed(seed, n)) for n in range(runs)])
+
+        return repeated(mean, count, "splits", records.digest, records.ids, runs, arm)
 
     compare_recalls(evidence, recalls, "permuted" if control else "medoids", baseline)
-    evidence.note(select="medoids", eps=4, records=len(items))
+    evidence.note(select="medoids", eps=4, records=len(records), runs_per_split=runs)
 
 
 @claim(

@@ -50,14 +50,6 @@ def test_the_papers_formula_overspends_at_large_eps():
     assert 0.999e-5 < pe.exact_delta(16, pe.calibrate(16, 1e-5, 10), 10) <= 1e-5
 
 
-def test_the_noise_has_the_ledgers_size_and_is_fresh_each_round():
-    seen, made = ballots(vary=lambda _, rng: POINTS.random(1500, rng), size=1, seed=100)
-    first, second = (b.counts - pe.votes(PRIVATE, b.candidates) for b in seen)
-    assert made.ledger.sigma == pe.calibrate(4, 1e-5, 2)
-    assert stats.kstest([*first, *second], "norm", (0, made.ledger.sigma)).pvalue > 0.01
-    assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
-
-
 def test_noise_comes_from_the_system_unless_seeded(monkeypatch):
     drawn, system = [], random.SystemRandom.random
     monkeypatch.setattr(random.SystemRandom, "random", lambda s: drawn.append(1) or system(s))
