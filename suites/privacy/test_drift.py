@@ -12,6 +12,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.spatial.distance import cdist
+from scipy.special import log_softmax
 
 from paperclaims import cells, claim, dataset_fixture, role_fixture
 from paperclaims.fixtures.datasets.drift import TEXTURE_MOSAICS, train_and_test
@@ -100,6 +102,66 @@ def test_saved_pixels_stay_within_the_budget(evidence, control, files, draw):
             evidence.holds(moved <= 8, f"{name} moved by {moved} levels")
 
 
+def structure_losses(layers, centres, targets):
+    """Each layer's positions against the centres of their `targets`, by the formulas."""
+    affinity, correspondence = [], []
+    for features, means, target in zip(layers, centres, targets, strict=True):
+        seen, wanted = (cdist(rows, rows, "cosine") for rows in (features, means[target]))
+        affinity.append(np.square(seen - wanted))
+        chances = log_softmax(-cdist(features, means, "cosine") / 0.1, axis=1)
+        correspondence.append(-chances[np.arange(len(target)), target])
+    return {"affinity": np.mean(affinity), "correspondence": np.mean(correspondence)}
+
+
+@claim("drift.objective", kind="theorem", basis="exact")
+def test_protection_descends_the_stated_losses(evidence, rng, control):
+    """Ours: regions and losses match their formulas, and each loss alone falls under `protect`."""
+    import torch
+    from torch import nn
+
+    from paperclaims.impl.privacy.drift import Drift, Extractor, Recipe
+    from paperclaims.impl.privacy.drift.networks import pixel_loss
+    from paperclaims.impl.seeding import seeded
+
+    def check(name, weight, draw):
+        with seeded(draw):
+            network = nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.Conv2d(6, 6, 2, 2))
+        weights = {"affinity": 0, "correspondence": 0, "ease": 0} | {name: weight}
+        drift = Drift(Extractor(network, ("0", "1")), recipe=Recipe(1, 4, 2, **weights), seed=draw)
+        clean = rng.integers(256, size=(1, 32, 32, 3), dtype=np.uint8)
+        both = torch.tensor(np.vstack([clean, drift.protect(clean)])).permute(0, 3, 1, 2) / 255
+        maps, structure = drift.extractor(both), drift.structure
+        layers = np.stack([one.flatten(1, 2).numpy() for one in maps], axis=1)
+        before, after = layers - layers[0].mean(axis=1, keepdims=True)
+        directions = np.hstack(before / np.linalg.norm(before, axis=-1, keepdims=True))
+        distances = cdist(directions, structure.centres)
+        regions = torch.tensor(drift.regions(clean)[:, ::4, ::4]).long()
+        own = regions.flatten().numpy()
+        excess = distances[np.arange(len(own)), own] - distances.min(axis=1)
+        evidence.holds(excess.max() < 1e-4, "a position's region is not its nearest centre")
+        decoys = structure.decoys.numpy()
+        evidence.holds((np.sort(decoys) == range(8)).all(), f"two regions share a decoy: {decoys}")
+        distinct = all(len({*column}) == 3 for column in np.vstack([range(8), decoys]).T)
+        evidence.holds(distinct, f"a region's decoys are not two others: {decoys}")
+
+        if name == "ease":
+            labels, learner = torch.tensor(drift.regions(clean)), drift.learners[-1]
+            old, new = (pixel_loss(learner, image[None], labels).item() for image in both)
+        else:
+            rest = (
+                np.hsplit(structure.centres.numpy(), 2),
+                [own, own] if control else decoys[:, own],
+            )
+            old, new = (structure_losses(side, *rest)[name] for side in (before, after))
+            found = structure.loss([one[:1] for one in maps], regions, drift.recipe, rng).item()
+            evidence.holds(np.isclose(found, weight * old, rtol=1e-3), f"{name} is {found}")
+        evidence.holds(new < old, f"{name} went from {old:.4g} to {new:.4g}")
+
+    for name in ("affinity", "correspondence", "ease"):
+        for weight in (0.1, 1):
+            check(name, weight, int(rng.integers(2**32)))
+
+
 @claim("drift.degrades", kind="method", reported="four datasets")
 def test_protected_images_teach_less(study, images, scale, evidence, control):
     """Trained on protected images, a network scores 5 points of mIoU less than on noisy ones."""
@@ -130,8 +192,9 @@ def test_other_architectures_are_harmed(study, scale, evidence, control):
     """Networks that are built unlike the auxiliary learner lose 5 points too."""
     arm = "noise_again" if control else "drift"
     victims = ["unet"] if scale.name == "quick" else ["unet", "dilated"]
+    runs = scale.pick(smoke=2, quick=10)
     for victim in victims:
-        noisy, protected = study.miou("noise", victim), study.miou(arm, victim)
+        noisy, protected = (study.miou(one, victim, replicates=runs) for one in ("noise", arm))
         evidence.difference(f"{victim}_drop", noisy, protected, better="higher").at_least(MARGIN)
         lowered = {run: score - MARGIN for run, score in noisy.items()}
         evidence.sign_flip(f"{victim}_p", lowered, protected).significant()

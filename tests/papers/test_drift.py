@@ -1,4 +1,3 @@
-from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,8 +6,6 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
-from scipy.spatial.distance import cosine
-from scipy.special import log_softmax
 from sklearn.metrics import jaccard_score
 from torch import nn
 
@@ -29,8 +26,7 @@ from paperclaims.impl.privacy.drift import (
     random_noise,
 )
 from paperclaims.impl.privacy.drift.__main__ import main
-from paperclaims.impl.privacy.drift.pixels import as_input, as_levels, by_tiles
-from paperclaims.impl.privacy.drift.structure import Structure
+from paperclaims.impl.privacy.drift.pixels import by_tiles
 from paperclaims.impl.seeding import seeded
 from paperclaims.reports.evidence import Evidence
 from paperclaims.reports.verdicts import decide
@@ -51,45 +47,12 @@ def tiny(eps=8 / 255, **settings):
     return Drift(Extractor(network(), ("1", "2")), eps, recipe=recipe)
 
 
-def test_the_losses_match_their_formulas():
-    rng = np.random.default_rng(1)
-    maps = [torch.tensor(rng.normal(size=(1, 2, 3, width))) for width in (4, 5)]
-    structure = Structure.fit([maps], 3, seed=1)
-    regions = structure.regions(maps)
-    affinity, correspondence = [], []
-    for layer, columns, decoy in zip(maps, np.s_[:4, 4:], structure.decoys, strict=True):
-        features = layer.numpy().reshape(6, -1) - layer.numpy().mean((0, 1, 2))
-        means, targets = structure.centres[:, columns].numpy(), decoy[regions.flatten()].tolist()
-        for i, j in product(range(6), repeat=2):
-            wanted = cosine(means[targets[i]], means[targets[j]])
-            affinity.append((cosine(features[i], features[j]) - wanted) ** 2)
-        for feature, target in zip(features, targets, strict=True):
-            logits = [(1 - cosine(feature, mean)) / 0.1 for mean in means]
-            correspondence.append(-log_softmax(logits)[target])
-
-    expected = np.mean(affinity) + 0.1 * np.mean(correspondence)
-    assert structure.loss(maps, regions, Recipe(), rng).item() == pytest.approx(expected)
-    for own, decoys in enumerate(structure.decoys.T.tolist()):
-        assert len({own, *decoys}) == 3
-    assert structure.decoys.sort().values.tolist() == [[0, 1, 2]] * 2
-
-
 def test_a_region_means_the_same_in_every_image():
     shades = np.array([[0, 120], [120, 250], [250, 0]], np.uint8)
     images = shades[:, None, :, None].repeat(32, 1).repeat(16, 2)
     regions = tiny(regions=3).fit(images).regions(images)
 
     assert regions[0, 0, -1] == regions[1, 0, 0] != regions[1, 0, -1] == regions[2, 0, 0]
-
-
-@pytest.mark.parametrize("off", ["affinity", "correspondence"])
-def test_each_structure_loss_falls(off):
-    drift, images = tiny(ease=0, **{off: 0}), noise(3, 32, 32, 3)
-    protected = drift.protect(images)
-    before, after = (drift.extractor(as_input(as_levels(v, "cpu"))) for v in (images, protected))
-    rest = drift.structure.regions(before), drift.recipe, np.random.default_rng(1)
-
-    assert drift.structure.loss(after, *rest) < drift.structure.loss(before, *rest)
 
 
 def test_a_saved_protection_replays_the_alternation(tmp_path):
