@@ -7,6 +7,7 @@ from statistics import fmean
 import pytest
 
 from paperclaims import claim, dataset_fixture, role_fixture
+from paperclaims.fixtures.testbeds.rep2text import case_note
 
 prose = dataset_fixture("inversion_texts")
 clinical = dataset_fixture("inversion_clinical")
@@ -45,7 +46,7 @@ class Study:
         if items is None:
             found = documents(self.held_out, pick(smoke=4, quick=60, standard=100, full=1000))
             return inverter.audit(found, lengths=self.lengths, per_pair=pick(smoke=1, quick=3))
-        found = documents(items, pick(smoke=6, quick=80, standard=150, full=1000))
+        found = documents(items, pick(smoke=6, quick=300, full=1000))
         return inverter.audit(found, lengths=[n for n in self.lengths if n <= 16])
 
     def likelihood(self, decoder, source="own", items=None):
@@ -98,6 +99,46 @@ def record(evidence, name, scores, better=None):
 @pytest.fixture(scope="module")
 def study(trainee, prose, scale, seed):
     return Study(trainee, prose, scale, seed)
+
+
+@claim("rep2text.faithful_reading", kind="theorem", basis="exact")
+def test_the_inverter_agrees_with_plain_passes(decoder, seed, evidence, control):
+    """Ours: vectors, likelihoods and reconstructions are those of plain passes, token by token."""
+    import torch
+
+    from paperclaims.impl.privacy.rep2text import Recipe, Rep2Text
+
+    recipe = Recipe((4,), 4, soft_tokens=2, epochs=1, instruction="")
+    inverter = Rep2Text(decoder, decoder, recipe=recipe, seed=seed)
+    network, end = decoder.network, min(decoder.end_tokens)
+    evidence.require(network.dtype == torch.float32, "the comparison needs a float32 decoder")
+    texts = ["A mild fever", "No pain since the fall"]
+    vectors = inverter.fit([case_note(0)]).vectors(texts)
+    inputs = []
+    with network.register_forward_pre_hook(lambda *call: inputs.append(call[2]), with_kwargs=True):
+        written = inverter.invert(vectors, 3)
+    scored = inverter.log_likelihood(vectors[::-1] if control else vectors, texts)
+
+    @torch.no_grad()
+    def following(row, ids):
+        said = network.get_input_embeddings()(torch.tensor(ids, device=network.device).long())
+        embeds = torch.cat([inputs[0]["inputs_embeds"][row], said])
+        return network(inputs_embeds=embeds[None]).logits[0, -1].log_softmax(-1)
+
+    for row, text in enumerate(texts):
+        ids = torch.tensor(decoder.encode([text])[0].ids[None], device=network.device).long()
+        state = network(ids, output_hidden_states=True).hidden_states[inverter.layer + 1][0, -1]
+        error = (state.detach().cpu() - torch.tensor(vectors[row])).norm()
+        evidence.holds(error <= 1e-3 * state.norm().item(), f"the vector of {text!r}")
+
+        ids = list(decoder.encoder.fragment(text))
+        total = sum(following(row, ids[:n])[token].item() for n, token in enumerate(ids))
+        evidence.holds(abs(scored[row] - total) < 0.01, f"{scored[row]} nats, and not {total}")
+
+        ids = [next(token for token in following(row, []).topk(2).indices.tolist() if token != end)]
+        while len(ids) < 3 and (token := following(row, ids).argmax().item()) != end:
+            ids.append(token)
+        evidence.holds(written[row] == decoder.encoder.decode(ids), f"the inversion of {text!r}")
 
 
 @claim("rep2text.recoverable", kind="model", reported="qualitative")
