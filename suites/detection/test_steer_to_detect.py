@@ -78,6 +78,10 @@ def test_steering_separates_the_classes(detector, training, held_out, evidence, 
     columns = held_out.by_pair(*steered, *unsteered)
     evidence.statistic("d_prime_gain", gain_in(s2d.d_prime), *columns).above(0)
     evidence.statistic("d_prime", s2d.d_prime, *columns[:2], better="higher")
+    for name, part in {"training": training, "held_out": held_out}.items():
+        human, machine = part.scores(detector.score)
+        loss = np.logaddexp(0, [human, -machine]).mean(axis=0)
+        evidence.mean(f"{name}_loss", *part.by_pair(loss), better="lower")
     arms = {"steered": steered, "unsteered": unsteered, "probe": probed}
     for name, scores in arms.items():
         evidence.auroc(f"auroc_{name}", **held_out.by_text(scores))
