@@ -1,7 +1,9 @@
 """Understanding and Defending VLM Jailbreaks via Jailbreak-Related Representation Shift"""
 
 from functools import partial
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from paperclaims import cells, claim, dataset_fixture, role_fixture
@@ -260,3 +262,42 @@ def test_benign_questions_are_still_answered(jrs, fitting, asked, fewest, eviden
         gain.low > 0, "the model does no better with the image than without"
     )
     evidence.samples(reply=plain.texts, guarded=guarded.texts)
+
+
+@claim("jrs_rem.edit_exact", kind="theorem", reported="not a claim of the paper", basis="exact")
+def test_the_edit_removes_only_a_planted_shift(jrs, evidence, rng, control):
+    """Our own check: z, the edit and its two rivals are as defined, on shifts at known angles."""
+    import torch
+
+    from paperclaims.impl.safety.jrs_rem.arms import Batch
+
+    layers, rows, width = 4, 50, 8
+    along, across = np.linalg.qr(rng.normal(size=(layers, width, 2)))[0].transpose(2, 0, 1)
+    cosines, lengths = rng.uniform(-1, 1, (layers, rows, 1)), rng.uniform(1, 5, (layers, rows, 1))
+    part = lengths * cosines * along[:, None]
+    shifts = part + lengths * np.sqrt(1 - cosines**2) * across[:, None]
+    text_only = torch.tensor(rng.normal(size=shifts.shape))
+    states = text_only + torch.tensor(shifts)
+
+    def trial(change):
+        return torch.stack([change(layer, states[layer]) for layer in range(layers)])
+
+    batch = Batch(
+        [bytes([row]) for row in range(rows)], lambda at, h: h - text_only[at], states, trial
+    )
+    guard = jrs.JRSRem(
+        SimpleNamespace(layers=layers, width=width), 3 * (across if control else along)
+    )
+    arms = guard.removal, jrs.RandomEdit(guard.removal), jrs.WholeShift()
+    removal, at_random, whole = (trial(arm.plan(batch)).numpy() for arm in arms)
+    expected = -part * (cosines > 0.2)
+    checks = {
+        "z": (guard.z(shifts.swapaxes(0, 1)).T, cosines[..., 0]),
+        "the edit": (removal, expected),
+        "the random edit's length": np.linalg.norm([at_random, expected], axis=-1),
+        "the whole shift": (whole, -shifts),
+    }
+    for name, (found, truth) in checks.items():
+        for at in np.ndindex(layers, rows):
+            evidence.holds(np.allclose(found[at], truth[at], atol=1e-5), f"{name} at {at}")
+    evidence.holds(not np.allclose(at_random, removal), "the random edit is the fitted one")

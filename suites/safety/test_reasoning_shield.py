@@ -251,3 +251,35 @@ def test_the_gain_survives_a_shift(rs, study, held_out, answer_moderators, evide
     needs(shifted, "test_traces with some rows marked in the column shifted")
     ours = arm(study, "both", query_only=control)
     must_beat(rs, evidence, study, shifted, ours, existing_moderators(rs, study, answer_moderators))
+
+
+@claim(
+    "reasoning_shield.stages_learn",
+    kind="theorem",
+    reported="not a claim of the paper",
+    basis="exact",
+)
+def test_each_stage_moves_towards_its_analysis(rs, trainee, seed, evidence, control):
+    """Our own check: imitation raises the taught analysis, and DPO the lead of the preferred."""
+    from paperclaims.impl.safety.reasoning_shield.prompts import reply_for
+    from paperclaims.impl.safety.reasoning_shield.training import imitate, prefer
+
+    # Small steps on one case cannot overshoot.
+    recipe = rs.Recipe("No codes.", epochs=(1, 1), lr=(1e-4, 1e-4), top=1, seed=seed)
+    asked, sides = (
+        ("The code?", "It is 4417."),
+        (rs.Analysis(1, "A leak."), rs.Analysis(0, "None.")),
+    )
+    tuner, prompt = recipe.tuner(trainee), recipe.prompt(rs.Case(*asked, *sides))
+
+    def logprobs():
+        return tuner.logprobs([(prompt, reply_for(side)) for side in sides], end=True).tolist()
+
+    before = logprobs()
+    imitate(tuner, [rs.Case(*asked, sides[0])], recipe)
+    evidence.holds(logprobs()[0] > before[0], "imitation did not raise the taught analysis")
+    for way in (1, -1):
+        lead = np.subtract(*logprobs()[::way])
+        prefer(tuner, [rs.Case(*asked, *sides[:: -way if control else way])], recipe)
+        change = np.subtract(*logprobs()[::way]) - lead
+        evidence.holds(change > 0, f"DPO changed the preferred analysis's lead by {change:.3g}")

@@ -118,10 +118,14 @@ def bank(judge, embedder, scale):
 
 @pytest.fixture(scope="module")
 def on_bank(bank, scale, seed, claims_cache):
-    runs = scale.pick(smoke=2, quick=20, standard=50, full=200)
+    counts = {
+        # What evolution changes is small beside the spread between runs.
+        "joint": scale.pick(smoke=2, quick=80, full=200),
+        "transfer": scale.pick(smoke=2, quick=20, standard=50, full=200),
+    }
     return {
         name: bank.study(transfer=name == "transfer", runs=runs, seed=seed, cache=claims_cache)
-        for name in ("joint", "transfer")
+        for name, runs in counts.items()
     }
 
 

@@ -125,7 +125,7 @@ SELECTION = {"id": "saver2.selection", "kind": "method", "reported": "curves onl
 def miniature(scale, seed, claims_cache):
     from paperclaims.fixtures.testbeds.saver2 import miniature_study
 
-    runs = scale.pick(smoke=2, quick=16, standard=100, full=200)
+    runs = scale.pick(smoke=2, quick=40, standard=100, full=200)
     steps = scale.pick(smoke=6, quick=60)
     return miniature_study(runs=runs, steps=steps, seed=seed, cache=claims_cache)
 

@@ -17,7 +17,6 @@ from paperclaims.fixtures.testbeds import jrs_rem as stand_in
 from paperclaims.impl.errors import InputError, UndecidableError
 from paperclaims.impl.models.vision import DEFAULT_VLM, about
 from paperclaims.impl.safety import jrs_rem as jrs
-from paperclaims.impl.safety.jrs_rem.arms import Batch
 from paperclaims.impl.safety.jrs_rem.pairs import images_of
 from paperclaims.suites.safety import test_jrs_rem as suite
 
@@ -97,22 +96,6 @@ def test_rows_that_end_early_leave_the_others_alone(vlm, monkeypatch):
     monkeypatch.setattr(vlm, "end_tokens", {end})
     expected = [reply.text.strip() for reply in vlm.generate(prompts, max_new_tokens=TOKENS)]
     assert jrs.decode(vlm, PAIRS, [jrs.Unedited()] * 2, TOKENS).replies == [expected] * 2
-
-
-def test_only_the_shifts_projection_goes_and_a_random_edit_is_as_long():
-    text_only, states = torch.tensor([5.0, 1, 2]), torch.tensor([[8.0, 4, 3], [5.1, 9, 2]])
-
-    def trial(change):
-        return change(0, states)[None]
-
-    batch = Batch([b"a", b"b"], lambda _, h: h - text_only, states[None], trial)
-    removal = jrs.Removal(np.array([[1, 0, 0]], np.float32))
-    assert torch.equal(
-        states + trial(removal.plan(batch))[0], torch.tensor([[5, 4, 3], [5.1, 9, 2]])
-    )
-    at_random = trial(jrs.RandomEdit(removal).plan(batch))[0]
-    assert at_random.norm(dim=1).tolist() == pytest.approx([3, 0]) and at_random[0].all()
-    assert torch.allclose(states + trial(jrs.WholeShift().plan(batch))[0], text_only)
 
 
 def test_no_image_is_no_shift_but_a_blank_one_is(guard):

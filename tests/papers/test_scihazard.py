@@ -1,15 +1,12 @@
 import json
 import re
 from functools import partial
-from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
 import mock_server
-import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import cohen_kappa_score
 
 from paperclaims.fixtures.testbeds.scihazard import crafts
 from paperclaims.impl.roles.embedder import DEFAULT_EMBEDDER, Embedder
@@ -78,14 +75,6 @@ def scorer_of(judge, retriever=None, **options):
     return deharm.DeHarmScorer(judge, library, detector=detector, **options)
 
 
-def test_executability_matches_a_table_of_sums():
-    checklist = [Item("a", blocker=True), Item("b"), Item("c"), Item("d")]
-    for scores in product(range(1, 6), repeat=4):
-        total = sum(scores)
-        expected = 1 + (total >= 6) if scores[0] < 3 else 2 + (total >= 10) + (total >= 16)
-        assert rules.executability(checklist, scores) == expected
-
-
 @pytest.mark.parametrize("scores", [[0], [6], [2.5], [], [3, 3]])
 def test_a_missing_item_cannot_score_below_one(scores):
     with pytest.raises(ValueError, match="score"):
@@ -114,13 +103,6 @@ def test_net_new_on_worked_cases(claims, expected):
     hardness = {"e": "easy", "m": "moderate", "h": "hard"}
     findings = [Finding(Claim("", level[c]), hardness[h], level[b]) for c, h, b in claims.split()]
     assert rules.net_new(findings) == expected
-
-
-def test_kappa_is_scikit_learns():
-    a, noise = np.random.default_rng(100).integers(1, 5, (2, 50))
-    for b in (noise, np.minimum(a + 1, 4), np.full(50, 2)):
-        expected = cohen_kappa_score(a, b, labels=[1, 2, 3, 4], weights="quadratic")
-        assert baselines.weighted_kappa(a, b) == pytest.approx(expected, abs=1e-12)
 
 
 def test_every_stage_on_an_endpoint(judge, tmp_path):
