@@ -120,6 +120,13 @@ class Recorder:
         for reason in self.stops:
             terminalreporter.write_line(f"ERROR: {reason}", red=True)
 
+    def pytest_unconfigure(self) -> None:
+        """pytest's closing line counts only tests, and can say "passed" after a failed gate."""
+        reporter: Any = self.config.pluginmanager.get_plugin("terminalreporter")
+        gate = self.conclusion and self.conclusion.results.run.get("gate")
+        if reporter and gate and not gate["passed"]:
+            reporter.write_line("FAILED: the gate, for the reasons above.", red=True, bold=True)
+
     def _nothing_started(self, rows: list[Row]) -> bool:
         return bool(self.stops) and all(row["reason"] in self.stops for row in rows)
 

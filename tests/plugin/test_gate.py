@@ -54,6 +54,7 @@ def test_a_failure_names_the_claim_the_change_and_the_items(gated, project, caps
         in result.text
     )
     assert "12 items got worse and 0 better: q0, q1," in result.text
+    assert result.outlines[-1].startswith("FAILED: the gate")
     for baseline in ("base", "first"):
         assert main(["compare", baseline, "claims-results"]) == 1
         assert "accuracy worsened" in capsys.readouterr().out

@@ -18,6 +18,9 @@ function listSamples(details) {
   const matches = shown.filter(([item, change, values, text]) =>
     [item, change && "changed", describe(values), ...Object.values(text)]
       .join("\n").toLowerCase().includes(query));
+  // Under a finding, its own items lead: the claim's other metrics may have moved others.
+  const first = new Set(JSON.parse(details.dataset.first));
+  matches.sort(([one], [other]) => first.has(other) - first.has(one));
   const entries = matches.slice(0, SHOWN_AT_ONCE).map(([item, change, values, text]) => {
     const entry = element("li", change ? "changed" : "", "");
     entry.append(element("b", "", item), " ");
