@@ -9,17 +9,22 @@ from collections import defaultdict
 from pathlib import Path
 
 from paperclaims.reports.baselines import read_baseline
-from paperclaims.reports.records import DECIDED, label_of
+from paperclaims.reports.records import DECIDED, Row
 from paperclaims.reports.storage import read_results
 
 BASELINE = Path(__file__).resolve().parents[1] / "suites" / "baseline"
 
 
+def cell_of(row: Row) -> str:
+    """As the gate matches cells: whatever the order of the model and the other parameters."""
+    return f"{row['id']}[{'-'.join(filter(None, [row['model'], row['variant']]))}]"
+
+
 def main(folders: list[str]) -> int:
-    baseline = {label_of(row): row["verdict"] for row in read_baseline(BASELINE).rows}
+    baseline = {cell_of(row): row["verdict"] for row in read_baseline(BASELINE).rows}
     by_seed: dict[int, dict[str, str]] = defaultdict(dict)
     for results in (read_results(Path(folder)) for folder in folders):
-        by_seed[results.run["seed"]] |= {label_of(row): row["verdict"] for row in results.rows}
+        by_seed[results.run["seed"]] |= {cell_of(row): row["verdict"] for row in results.rows}
 
     stable = True
     for seed, verdicts in by_seed.items():
