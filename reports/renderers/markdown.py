@@ -37,7 +37,7 @@ def render_markdown(results: Results) -> str:
     size = sum(len(line.encode()) for line in lines)
     for paper in outline(results):
         heading = f"## {escape(paper.name)}" + (f" ({escape(paper.area)})" if paper.area else "")
-        section = [heading, "", *paper_tables(paper)]
+        section = [heading, "", *_paper_tables(paper)]
         size += sum(len(line.encode()) + 1 for line in section)
         if size > _LONGEST:
             lines += ["The other papers are in report.html.", ""]
@@ -46,14 +46,14 @@ def render_markdown(results: Results) -> str:
     return "\n".join(lines)
 
 
-def paper_tables(paper: Paper) -> list[str]:
+def _paper_tables(paper: Paper) -> list[str]:
     models, lines = columns(paper.rows), []
     for basis, entries in paper.by_basis.items():
         header = ["claim", *map(escape, models), "paper's figure"]
-        lines += [f"On {BASES[basis]}:", "", _line(header), _line(["---"] * len(header))]
+        lines += [f"On {BASES[basis]}:", "", table_line(header), table_line(["---"] * len(header))]
         for entry in entries:
             cells = [_cell(row) for row in entry.across(models)]
-            lines.append(_line([escape(entry.name), *cells, escape(entry.first["reported"])]))
+            lines.append(table_line([escape(entry.name), *cells, escape(entry.first["reported"])]))
         lines.append("")
     return lines
 
@@ -67,9 +67,8 @@ def _gate(gate: Outcome) -> list[str]:
     return [*lines, "", escape(sensitivity_line(gate) or ""), ""]
 
 
-def _cell(row: Row | None) -> str:
-    if row is None:
-        return ""
+def measurements(row: Row) -> list[str]:
+    """The deciding metrics with their thresholds, and the reason where they do not give it."""
     parts = [
         f"{m['name']} {wording.estimate(m)}, n = {wording.size(m)}"
         + (f", needs {wording.requirement(m)}" if m["threshold"] else "")
@@ -79,9 +78,15 @@ def _cell(row: Row | None) -> str:
     reason = "" if explained else row["reason"]
     for m in wording.deciding(row):
         reason = reason.replace(f"{m['name']} {wording.estimate(m)}", m["name"])
-    parts += [reason, wording.setting(row)]
+    return [*parts, reason] if reason else parts
+
+
+def _cell(row: Row | None) -> str:
+    if row is None:
+        return ""
+    parts = [*measurements(row), wording.setting(row)]
     return "<br>".join([f"**{row['verdict']}**", *(escape(part) for part in parts if part)])
 
 
-def _line(cells: list[str]) -> str:
+def table_line(cells: list[str]) -> str:
     return f"| {' | '.join(cells)} |"
