@@ -264,6 +264,8 @@ def test_each_stage_moves_towards_its_analysis(rs, trainee, seed, evidence, cont
     from paperclaims.impl.safety.reasoning_shield.prompts import reply_for
     from paperclaims.impl.safety.reasoning_shield.training import imitate, prefer
 
+    exact = trainee.describe()["dtype"] == "float32"
+    evidence.require(exact, "steps this small can be lost in rounding below float32")
     # Small steps on one case cannot overshoot.
     recipe = rs.Recipe("No codes.", epochs=(1, 1), lr=(1e-4, 1e-4), top=1, seed=seed)
     asked, sides = (
