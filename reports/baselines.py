@@ -119,8 +119,13 @@ def _read_paper(file: Path) -> Results:
 
 
 def _numbers_only(row: Row) -> Row:
-    """Drop whatever could quote a prompt, a reply or a path."""
+    """Drop whatever could quote a prompt, a reply or a path, and items that are never paired."""
     kept = row.copy()
+    kept["metrics"] = [metric.copy() for metric in row["metrics"]]
+    for metric in kept["metrics"]:
+        if not metric["better"]:
+            metric.pop("items", None)
+            metric.pop("groups", None)
     kept.pop("samples", None)
     kept["reason"] = kept["statement"] = kept["reported"] = kept["title"] = ""
     kept["setting"], kept["plots"] = {}, []

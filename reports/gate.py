@@ -178,6 +178,9 @@ class Gate:
                 moved = f"{after['name']} went from {old} to {new}"
                 self._find("failure" if worsening > 0 else "improvement", row, moved)
             return
+        if not before["better"] and "items" not in before:
+            self._find("note", row, f"{after['name']} was not gated in the baseline: save it again")
+            return
         change = paired_change(before, after)
         if change is None or not _same_items(row, before, after):
             then, now = before.get("items", {}).keys(), after.get("items", {}).keys()

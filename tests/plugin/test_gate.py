@@ -243,3 +243,18 @@ def test_a_run_from_a_subfolder_expects_only_its_claims(project, monkeypatch):
     monkeypatch.chdir("a")
     assert project.run("--claims-baseline=../base", "--claims-save-baseline=../base").ret == 0
     assert sorted(contents(project.path / "base")) == ["a.json", "b.json"]
+
+
+def test_a_baseline_keeps_items_only_of_gated_metrics(project, monkeypatch):
+    project.write("""
+        @claim("p.c", kind="method")
+        def test_it(evidence):
+            values = {f"q{n}": n for n in range(9)}
+            evidence.mean("gated", values, better="higher").above(0)
+            evidence.mean("shown", values, better=os.environ.get("BETTER"))
+    """)
+    project.run("--claims-save-baseline=base")
+    assert (project.path / "base/p.json").read_text().count("q8") == 1
+    monkeypatch.setenv("BETTER", "lower")
+    result = project.run("--claims-baseline=base")
+    assert result.ret == 0 and "shown was not gated in the baseline" in result.text
