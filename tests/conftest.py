@@ -1,18 +1,23 @@
+"""pytest also loads this file for `paperclaims run` in a clone, so its imports stay light."""
+
 import os
 
 import pytest
-import tiny
 from hypothesis import settings
 from mock_server import MockServer
-from project import Project
-
-# pytester forgets the modules that a run imports, and compiled ones cannot be imported twice.
-import paperclaims.fixtures.supply
-import paperclaims.reports.execution
-import paperclaims.reports.recording  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def imported_once():
+    """pytester forgets the modules that a run imports, and compiled ones cannot be loaded twice."""
+    import tiny  # noqa: F401
+
+    import paperclaims.fixtures.supply
+    import paperclaims.reports.execution
+    import paperclaims.reports.recording  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +32,8 @@ def isolated(monkeypatch, tmp_path):
 
 @pytest.fixture
 def project(pytester, monkeypatch):
+    from project import Project
+
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     return Project(pytester)
 
@@ -40,4 +47,6 @@ def server():
 
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
+    import tiny
+
     return tiny.save(tmp_path_factory.mktemp("models") / "tiny")
