@@ -60,14 +60,15 @@ def claim_lines(claim: str, rows: list[Row]) -> list[str]:
     return lines
 
 
-def section(paper: str, rows: list[Row]) -> tuple[list[str], str]:
+def section(paper: str, rows: list[Row], commit: str) -> tuple[list[str], str]:
     """Return the paper's cells in the overview, and its section."""
     claims: dict[str, list[Row]] = {}
     for row in rows:
         claims.setdefault(row["id"], []).append(row)
     counts = Counter(outcome(cells) for id, cells in claims.items() if id not in NOTES["ours"])
     header = ["claim", "verdict", "estimate [95% interval]", "paper's figure", "basis", "setting"]
-    lines = [f"## {paper}", "", f"[{escape(rows[0]['title'])}](papers/{paper}.md)", ""]
+    title = f"[{escape(rows[0]['title'])}](papers/{paper}.md)"
+    lines = [f"## {paper}", "", f"{title}, at commit {commit[:7]}.", ""]
     notes = []
     lines += [table_line(header), table_line(["---"] * len(header))]
     for claim, cells in claims.items():
@@ -100,7 +101,7 @@ def write_results(folders: list[str]) -> None:
         if broken or not run["complete"] or len(results.rows) != len(run["selection"]["defined"]):
             sys.exit(f"{folder} has errors, or lacks some of its papers' claims")
         for paper, rows in groupby(sorted(results.rows, key=paper_of), paper_of):
-            overview[paper], sections[paper] = section(paper, list(rows))
+            overview[paper], sections[paper] = section(paper, list(rows), run["commit"])
     papers = sorted(overview, key=overview.__getitem__)
     parts = [overview_of([overview[paper] for paper in papers]), *map(sections.get, papers)]
     PAGE.write_text(introduction + "\n".join(filter(None, parts)), "utf-8")
