@@ -216,6 +216,21 @@ def test_bad_input_gets_a_clear_error(call):
         call()
 
 
+def test_a_large_system_is_tried_on_every_pair():
+    size, seen = 30_000, []
+
+    def step(x):
+        seen.append(len(x))
+        return x / 2
+
+    box = mb.Box(np.zeros(size), np.ones(size))
+    system = mb.System(step, box, box, mb.Unsafe(limits=np.full(size, 2)))
+    assert mb.order_violation(system, 9) is None
+    assert (sum(seen), max(seen)) == (18, 2)
+    lower, upper = mb.order_violation(replace(system, step=lambda x: 1 - x))
+    assert (lower <= upper).all()
+
+
 def test_a_break_of_order_in_a_sliver_of_the_domain_is_refused():
     wide = replace(HALVING, domain=mb.Box([0, 0], [1000, 1000]))
     with pytest.raises(UndecidableError, match="not monotone"):

@@ -36,7 +36,7 @@ def problem(questions, proxies):
     return blocks, list(rng.dirichlet([1, 1, 1], questions))
 
 
-@pytest.mark.parametrize("shape", [(12, 6), (3, 20)])
+@pytest.mark.parametrize("shape", [(12, 6), (3, 20), (5, 60)])
 @pytest.mark.parametrize("alpha", [1e-4, 1e-2, 1])
 def test_the_weights_minimise_the_papers_objective(shape, alpha):
     blocks, targets = problem(*shape)

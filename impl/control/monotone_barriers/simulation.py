@@ -4,11 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...batching import slices
 from ...checks import Floats, check_whole
 from ...errors import InputError
 from .system import System
 
 _DOUBLE_ROUNDING, _SINGLE_ROUNDING = 1e-9, 1e-5
+# Pairs are drawn in batches that fit the processor's cache.
+_NUMBERS_AT_ONCE = 2**16
 
 
 class Simulator:
@@ -48,6 +51,17 @@ def order_violation(
     rng, simulator = np.random.default_rng(seed), Simulator(system)
     # Half the pairs keep near the initial box: a certificate may rest on a sliver of the domain.
     short = np.r_[np.zeros(pairs - pairs // 2), 1 - np.geomspace(1e-4, 0.5, pairs // 2)]
+    for batch in slices(pairs, max(1, _NUMBERS_AT_ONCE // system.size)):
+        if found := _unordered(simulator, short[batch], rng):
+            return found
+    return None
+
+
+def _unordered(
+    simulator: Simulator, short: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats] | None:
+    """Draw a pair for each share of `short`, that far from the domain's top towards the initial."""
+    system, pairs = simulator.system, len(short)
     tops = system.domain.high - short[:, None] * (system.domain.high - system.initial.high)
     lower = rng.uniform(system.domain.low, tops)
     # Raising every coordinate at once would let a state's own rise mask a negative coupling.
