@@ -5,6 +5,7 @@ with 1 if a cell is supported at one seed and refuted at another, or under 90% s
 """
 
 import sys
+import tomllib
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,7 +13,9 @@ from paperclaims.reports.baselines import read_baseline
 from paperclaims.reports.records import DECIDED, Row
 from paperclaims.reports.storage import read_results
 
-BASELINE = Path(__file__).resolve().parents[1] / "suites" / "baseline"
+ROOT = Path(__file__).resolve().parents[1]
+BASELINE = ROOT / "suites" / "baseline"
+OURS = tomllib.loads((ROOT / "docs" / "results_notes.toml").read_text("utf-8"))["ours"]
 
 
 def cell_of(row: Row) -> str:
@@ -24,7 +27,9 @@ def main(folders: list[str]) -> int:
     baseline = {cell_of(row): row["verdict"] for row in read_baseline(BASELINE).rows}
     by_seed: dict[int, dict[str, str]] = defaultdict(dict)
     for results in (read_results(Path(folder)) for folder in folders):
-        by_seed[results.run["seed"]] |= {cell_of(row): row["verdict"] for row in results.rows}
+        # Our own checks are mostly exact, and would flatter the share.
+        rows = [row for row in results.rows if row["id"] not in OURS]
+        by_seed[results.run["seed"]] |= {cell_of(row): row["verdict"] for row in rows}
 
     stable = True
     for seed, verdicts in by_seed.items():
