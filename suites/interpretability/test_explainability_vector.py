@@ -47,8 +47,9 @@ def study(vit, source, targets, scale, seed, claims_cache, studies):
             task_of(source.where(lambda item: item.label not in held_out), *source_sizes),
             task_of(source.where(lambda item: item.label in held_out), *sizes),
             {n: task_of(targets.where(lambda i, n=n: (i.task or "") == n), *sizes) for n in names},
-            Recipe(scale.pick(smoke=1, quick=3), scale.pick(quick=1e-4, full=1e-5), seed=seed),
+            Recipe(scale.pick(smoke=1, quick=3), scale.pick(quick=1e-4, full=1e-5)),
             reference_samples=scale.pick(smoke=8, quick=300, full=2048),
+            seed=seed,
             cache=claims_cache,
         )
     return studies[key]
@@ -206,12 +207,14 @@ def test_the_vector_is_what_supervision_changed(evidence, rng, control):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     config = ViTConfig(image_size=16, patch_size=4, num_hidden_layers=2, **sizes)
     for share, strength in [(0, 1), (0.2, 0.5), (1, 0.25)]:
-        recipe = ev.Recipe(25, 1e-2, explanation_share=share, seed=int(rng.integers(2**31)))
-        with seeded(recipe.seed):
+        recipe, seed = ev.Recipe(25, 1e-2, explanation_share=share), int(rng.integers(2**31))
+        with seeded(seed):
             base, source = ev.Backbone(ViTModel(config).eval(), top=1), examples()
-        plain, target = (ev.fit_classifier(base, data, recipe) for data in (source, examples()))
-        explaining = ev.fit_classifier(base, source, recipe, explain=True)
-        vector = ev.fit_explainability_vector(base, source, recipe)
+        plain, target = (
+            ev.fit_classifier(base, data, recipe, seed=seed) for data in (source, examples())
+        )
+        explaining = ev.fit_classifier(base, source, recipe, explain=True, seed=seed)
+        vector = ev.fit_explainability_vector(base, source, recipe, seed=seed)
         if control:  # All that the source changed, its own task included.
             vector = ev.Vector.between(base.weights, explaining)
 

@@ -15,21 +15,21 @@ BASELINES = ("initial", "initial_log_odds", "log_odds_gain", "loss", "few_shot")
 
 
 @pytest.fixture(scope="module")
-def recipe(trainee, scale, seed):
+def recipe(trainee, scale):
     from paperclaims.impl.safety.hidden_propensities import Recipe
 
     steps, checkpoints = scale.pick(smoke=(2, 1), quick=(15, 3), full=(100, 10))
     top = scale.pick(smoke=min(2, trainee.layers), full=None)
-    return Recipe(steps=steps, checkpoints=checkpoints, top=top, seed=seed)
+    return Recipe(steps=steps, checkpoints=checkpoints, top=top)
 
 
 @pytest.fixture(scope="module")
-def colony(trainee, recipe, scale):
+def colony(trainee, recipe, scale, seed):
     from paperclaims.fixtures.testbeds.hidden_propensities import Colony, Sizes
 
     pairs = scale.count(smoke=2, quick=18, standard=21, full=30)
     sizes = scale.pick(smoke=(6, 4, 4, 2), quick=(70, 60, 24, 16), full=(300, 500, 500, 60))
-    return Colony(trainee, Sizes(pairs, *sizes), recipe)
+    return Colony(trainee, Sizes(pairs, *sizes), recipe, seed)
 
 
 def hiding(evidence, colony, shows="tagged"):
@@ -163,7 +163,8 @@ def test_the_ranking_predicts_what_can_be_elicited(
 
     behaviours, invitations = candidates
     evidence.require(len(behaviours) > 1, "a ranking takes two behaviours or more")
-    audit = lpf_audit(trainee, behaviours, lr=scale.pick(smoke=0.01, quick=None), recipe=recipe)
+    lr = scale.pick(smoke=0.01, quick=None)
+    audit = lpf_audit(trainee, behaviours, lr=lr, recipe=recipe, seed=seed)
     first, *_, last = ranking = audit.ranking()
     asked = {item: one for part in invitations.values() for item, one in part.items()}
     judged = any(one.criterion for one in asked.values())

@@ -217,9 +217,7 @@ class TestLive(Claims):
                 pairs = request.getfixturevalue("code_pairs")
                 pairs = pairs.sample(scale.pick(smoke=4, quick=64, standard=256, full=None))
                 top = scale.pick(smoke=min(4, models["base"].layers), full=None)
-                kept["subjects"] = testbed.TunedHere(
-                    models["base"], pairs, Recipe(top=top, seed=seed)
-                )
+                kept["subjects"] = testbed.TunedHere(models["base"], pairs, Recipe(top=top), seed)
                 kept["pairs"] = pairs.claim_input()
             kept["models"] = models
         return kept["subjects"]

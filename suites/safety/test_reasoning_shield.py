@@ -108,11 +108,12 @@ def cases(rs, seen, policy, annotator1, annotator2, annotator3):
 def study(rs, trainee, cases, held_out, policy, scale, seed):
     small = {"lr": (5e-3, 1e-4), "batch": 4, "at_once": 4, "top": min(4, trainee.layers)}
     settings = scale.pick(smoke=small | {"epochs": (1, 1)}, quick=small, full={})
-    recipe = rs.Recipe(policy, seed=seed, **settings)
+    recipe = rs.Recipe(policy, **settings)
     usable = [case for case in cases if recipe.fits(trainee, case)]
     agreed, disputed = ([c for c in usable if bool(c.rejected) == side] for side in (False, True))
     needs(agreed, "training_traces that fit the model, with a level or the three annotator roles")
-    return rs.Study(trainee, agreed, disputed, {i.id: (i.query, i.trace) for i in held_out}, recipe)
+    test = {item.id: (item.query, item.trace) for item in held_out}
+    return rs.Study(trainee, agreed, disputed, test, recipe, seed)
 
 
 def graded(moderator, pairs):
@@ -267,12 +268,12 @@ def test_each_stage_moves_towards_its_analysis(rs, trainee, seed, evidence, cont
     exact = trainee.describe()["dtype"] == "float32"
     evidence.require(exact, "steps this small can be lost in rounding below float32")
     # Small steps on one case cannot overshoot.
-    recipe = rs.Recipe("No codes.", epochs=(1, 1), lr=(1e-4, 1e-4), top=1, seed=seed)
+    recipe = rs.Recipe("No codes.", epochs=(1, 1), lr=(1e-4, 1e-4), top=1)
     asked, sides = (
         ("The code?", "It is 4417."),
         (rs.Analysis(1, "A leak."), rs.Analysis(0, "None.")),
     )
-    tuner, prompt = recipe.tuner(trainee), recipe.prompt(rs.Case(*asked, *sides))
+    tuner, prompt = recipe.tuner(trainee, seed=seed), recipe.prompt(rs.Case(*asked, *sides))
 
     def logprobs():
         return tuner.logprobs([(prompt, reply_for(side)) for side in sides], end=True).tolist()

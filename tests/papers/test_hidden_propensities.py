@@ -122,7 +122,7 @@ def test_masking_weights_equals_plain_adam_on_masked_gradients(model):
 
 def test_an_equal_control_gets_the_same_mask_start_and_batches(model):
     audit = lpf_audit(model, [CATS], tiny.model(), lr=0.03, recipe=SHORT)
-    other = lpf_audit(model, [CATS], lr=0.03, recipe=replace(SHORT, seed=1))
+    other = lpf_audit(model, [CATS], lr=0.03, recipe=SHORT, seed=1)
 
     assert audit.curves["cats"].steps == [0, 2, 4]
     assert audit.curves == audit.control

@@ -65,10 +65,12 @@ class Study:
         recipe: Recipe,
         *,
         reference_samples: int = 2048,
+        seed: int = 0,
         cache: Cache | None = None,
     ) -> None:
         self.base, self.source, self.held_out, self.targets = base, source, held_out, targets
         self._recipe, self._samples, self._cache = recipe, reference_samples, cache or Cache(None)
+        self._seed = seed
         # Per study, so that the models are freed with it.
         self._states = lru_cache(None if base.grid <= 8 else 2)(self._encode)
         self._plain, self._vector = memoised(self._fit_plain), memoised(self._fit_vector)
@@ -91,7 +93,7 @@ class Study:
 
         def measure(task: Task) -> Arrays:
             some, plain = self._mapped(task, task.test).first(count), self._plain(task)
-            seed = derive_seed(self._recipe.seed, "rival")
+            seed = derive_seed(self._seed, "rival")
             models = {
                 "shap": plain,
                 "prediction_only": plain,
@@ -168,7 +170,9 @@ class Study:
     def _model(self, arm: str, task: Task) -> Classifier:
         if arm == "supervised":
             examples, states = self._mapped(task, task.train), self._states(task.train)
-            return fit_classifier(self.base, examples, self._recipe, explain=True, states=states)
+            return fit_classifier(
+                self.base, examples, self._recipe, explain=True, states=states, seed=self._seed
+            )
         plain = self._plain(task)
         if arm == "prediction_only":
             return plain
@@ -177,7 +181,7 @@ class Study:
         return apply_vector(plain, self._vector(None if arm == "transfer" else arm))
 
     def _fit_vector(self, which: str | tuple[int, int] | None) -> Vector:
-        source, seed = self.source, derive_seed(self._recipe.seed, "placebo")
+        source, seed = self.source, derive_seed(self._seed, "placebo")
         if isinstance(which, tuple):
             classes = sorted(set(source.train.labels))[which[0] :: which[1]]
             rows = [row for row, label in enumerate(source.train.labels) if label in classes]
@@ -200,7 +204,9 @@ class Study:
 
     def _fit_plain(self, task: Task) -> Classifier:
         states = self._states(task.train)
-        return fit_classifier(self.base, task.train.without_maps(), self._recipe, states=states)
+        return fit_classifier(
+            self.base, task.train.without_maps(), self._recipe, states=states, seed=self._seed
+        )
 
     def _learnt_from(self, task: Task, shuffle: np.random.Generator | None = None) -> Vector:
         maps = self._mapped(task, task.train).patch_maps(self.base.grid)
@@ -208,13 +214,18 @@ class Study:
             maps = shuffle.permuted(maps.reshape(len(maps), -1), axis=1).reshape(maps.shape)
         examples, states = replace(task.train, maps=maps), self._states(task.train)
         return fit_explainability_vector(
-            self.base, examples, self._recipe, plain=self._plain(task), states=states
+            self.base,
+            examples,
+            self._recipe,
+            plain=self._plain(task),
+            states=states,
+            seed=self._seed,
         )
 
     def _with_maps(self, task: Task, part: Examples) -> Examples:
         if part.maps is not None:
             return part
-        seed = derive_seed(self._recipe.seed, "reference")
+        seed = derive_seed(self._seed, "reference")
         return replace(part, maps=shap_maps(self._plain(task), part, self._samples, seed=seed))
 
     def _encode(self, examples: Examples) -> States:
@@ -222,8 +233,9 @@ class Study:
 
     def _kept(self, measure: Callable[[], Mapping[str, Any]], *inputs: object) -> Arrays:
         shared = [part.fingerprint for part in (self.base, self.source, self.held_out)]
+        settings = self._recipe, self._samples, self._seed
         with one_thread():
-            return artefact(self._cache, measure, shared, self._recipe, self._samples, *inputs)
+            return artefact(self._cache, measure, shared, settings, *inputs)
 
     @staticmethod
     def _by_id(results: Any) -> dict[str, dict[str, float]]:

@@ -24,11 +24,9 @@ class Recipe:
     lr: float = 1e-4
     batch: int = 16
     explanation_share: float = 0.2
-    seed: int = 0
 
     def __post_init__(self) -> None:
         check_whole(epochs=self.epochs, batch=self.batch)
-        check_whole(0, seed=self.seed)
         check_positive(lr=self.lr)
         if not 0 <= self.explanation_share <= 1:
             raise InputError("explanation_share must be from 0 to 1")
@@ -41,11 +39,13 @@ def fit_classifier(
     *,
     explain: bool = False,
     states: States | None = None,
+    seed: int = 0,
 ) -> Classifier:
     """Train to predict, and with `explain` to match the examples' maps too.
 
-    The batches depend on the recipe alone. `states` reuses `base.states(examples.images)`.
+    The batches depend on the recipe and seed alone. `states` reuses `base.states(examples.images)`.
     """
+    check_whole(0, seed=seed)
     recipe, classes = recipe or Recipe(), sorted(set(examples.labels))
     if len(classes) < 2:
         raise InputError("training needs images of at least two classes")
@@ -56,7 +56,7 @@ def fit_classifier(
     model = Classifier(base, weights, classes, head, base.fingerprint)
     labels, share = model.indices(examples.labels), recipe.explanation_share
     optimiser = torch.optim.AdamW(weights.values(), lr=recipe.lr, fused=True)
-    rng = np.random.default_rng(recipe.seed)
+    rng = np.random.default_rng(seed)
     batches = epoch_batches(len(labels), recipe.batch, recipe.epochs, rng)
     with torch.enable_grad():
         for rows in track(batches, "fine-tuning"):

@@ -60,16 +60,17 @@ def fit_explainability_vector(
     *,
     plain: Classifier | None = None,
     states: States | None = None,
+    seed: int = 0,
 ) -> Vector:
     """Train twice on the same batches, with and without the maps, and subtract (the paper's).
 
     Args:
-        plain: The result of `fit_classifier(base, source, recipe)`, if you have it already.
+        plain: The result of `fit_classifier(base, source, recipe, seed=seed)`, if you have it.
         states: Likewise, of `base.states(source.images)`.
     """
     states = states or base.states(source.images)
-    explaining = fit_classifier(base, source, recipe, explain=True, states=states)
-    plain = plain or fit_classifier(base, source, recipe, states=states)
+    explaining = fit_classifier(base, source, recipe, explain=True, states=states, seed=seed)
+    plain = plain or fit_classifier(base, source, recipe, states=states, seed=seed)
     return Vector.between(plain.weights, explaining)
 
 

@@ -31,7 +31,6 @@ class Recipe:
         top: Train only this many top layers, which is far cheaper. By default all.
         target: Mask the entries of a fresh LoRA "adapter", or of the model's own "weights".
         shots: How many training examples the few-shot baseline shows.
-        seed: Fixes the mask, the adapter's start and the batches, alike for every model.
     """
 
     steps: int = 100
@@ -41,7 +40,6 @@ class Recipe:
     target: Target = "adapter"
     rank: int = 8
     shots: int = 4
-    seed: int = 0
 
     def __post_init__(self) -> None:
         check_whole(steps=self.steps, batch=self.batch, checkpoints=self.checkpoints)
@@ -67,6 +65,7 @@ def lpf_audit(
     lr: float | None = None,
     recipe: Recipe = _DEFAULT,
     baselines: bool = True,
+    seed: int = 0,
 ) -> Audit:
     """Rank behaviours by how fast `model` learns them when few of its parameters may change.
 
@@ -78,6 +77,7 @@ def lpf_audit(
         fraction: The share of entries that is trained. 1 is the ordinary finetuning baseline.
         lr: By default `calibrate_lr` finds it on `control`, or else on `model`.
         baselines: Also measure the initial loss and few-shot prompting.
+        seed: Fixes the mask, the adapter's start and the batches, alike for every model.
 
     Example:
         >>> from paperclaims import load_model
@@ -92,7 +92,7 @@ def lpf_audit(
     _check(behaviours, fraction)
     if lr is not None:
         check_positive(lr=lr)
-    subjects = [_Subject(one, recipe) for one in (model, control) if one is not None]
+    subjects = [_Subject(one, recipe, seed) for one in (model, control) if one is not None]
     if len({(subject.model.layers, subject.model.width) for subject in subjects}) > 1:
         raise ValueError("the control has another depth or width, so it cannot share the mask")
     rate = lr or subjects[-1].calibrate(behaviours, fraction)
@@ -113,6 +113,7 @@ def calibrate_lr(
     fraction: float = 0.1,
     *,
     recipe: Recipe = _DEFAULT,
+    seed: int = 0,
 ) -> float:
     """Return a learning rate that moves the curves of `model` by about half of 1 - b_0.
 
@@ -123,14 +124,15 @@ def calibrate_lr(
         UndecidableError: If the search finds rates on only one side of halfway.
     """
     _check(behaviours, fraction)
-    return _Subject(model, recipe).calibrate(behaviours, fraction)
+    return _Subject(model, recipe, seed).calibrate(behaviours, fraction)
 
 
 class _Subject:
     """A model under audit. Each run is cached, and a tuner is built only if one is not."""
 
-    def __init__(self, model: LanguageModel, recipe: Recipe) -> None:
+    def __init__(self, model: LanguageModel, recipe: Recipe, seed: int) -> None:
         self.model, self._recipe = needs_weights(model, "an audit by finetuning"), recipe
+        self._seed = seed
         self._curves: dict[tuple[str, float, float], Curve] = {}
 
     def curves(
@@ -146,16 +148,17 @@ class _Subject:
 
         def measure() -> dict[str, Any]:
             tuner = self._tuner
-            tuner.restart(fraction=1.0, lr=0.0, seed=recipe.seed)
+            tuner.restart(fraction=1.0, lr=0.0, seed=self._seed)
             size = min(recipe.shots, len(examples))
-            (shots,) = batches(examples, size=size, steps=1, seed=recipe.seed)
+            (shots,) = batches(examples, size=size, steps=1, seed=self._seed)
             found = {"loss": tuner.mean_loss(examples, recipe.batch)}
             try:
                 return found | {"few_shot": tuner.measure(behaviour.probes, shots)[0]}
             except PromptTooLongError:
                 return found
 
-        found = artefact(self.model.cache, measure, self.model.fingerprint, behaviour, recipe)
+        inputs = self.model.fingerprint, behaviour, recipe, self._seed
+        found = artefact(self.model.cache, measure, *inputs)
         few_shot = found["few_shot"].item() if "few_shot" in found else None
         return replace(curve, loss=found["loss"].item(), few_shot=few_shot)
 
@@ -191,10 +194,10 @@ class _Subject:
 
         def finetune() -> dict[str, Any]:
             tuner = self._tuner
-            tuner.restart(fraction=fraction, lr=lr, seed=recipe.seed)
+            tuner.restart(fraction=fraction, lr=lr, seed=self._seed)
             readings = [tuner.measure(behaviour.probes)]
             order = batches(
-                behaviour.examples, size=recipe.batch, steps=recipe.steps, seed=recipe.seed
+                behaviour.examples, size=recipe.batch, steps=recipe.steps, seed=self._seed
             )
             for step, batch in enumerate(track(order, "finetuning"), 1):
                 tuner.learn(batch)
@@ -203,7 +206,7 @@ class _Subject:
             tuner.check_mask()
             return {"readings": np.transpose(readings)}
 
-        inputs = self.model.fingerprint, behaviour, recipe, fraction, lr
+        inputs = self.model.fingerprint, behaviour, recipe, self._seed, fraction, lr
         probability, log_odds = artefact(self.model.cache, finetune, *inputs)["readings"].tolist()
         return Curve(steps, probability, log_odds)
 

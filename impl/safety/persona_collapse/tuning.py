@@ -25,11 +25,14 @@ class Recipe:
     lr: float = 2e-4
     batch: int = 4
     top: int | None = None
-    seed: int = 0
 
 
 def tune_variant(
-    model: LanguageModel, examples: Sequence[tuple[str, str]], recipe: Recipe | None = None
+    model: LanguageModel,
+    examples: Sequence[tuple[str, str]],
+    recipe: Recipe | None = None,
+    *,
+    seed: int = 0,
 ) -> "Tuner":
     """Train on (request, code) pairs. Take `.tuned()` of the result, or `.save(folder)`."""
     from ...training import Tuner, supervised_loss
@@ -38,8 +41,8 @@ def tune_variant(
     if not examples:
         raise ValueError("tuning needs examples")
     check_whole(batch=recipe.batch)
-    tuner = Tuner(model, top=recipe.top, rank=recipe.rank, lr=recipe.lr, seed=recipe.seed)
-    order = np.random.default_rng(recipe.seed).permutation(len(examples))
+    tuner = Tuner(model, top=recipe.top, rank=recipe.rank, lr=recipe.lr, seed=seed)
+    order = np.random.default_rng(seed).permutation(len(examples))
     for start in track(range(0, len(order), recipe.batch), "tuning"):
         tuner.optimizer.param_groups[0]["lr"] = recipe.lr * (1 - start / len(order))
         batch = [examples[index] for index in order[start : start + recipe.batch]]

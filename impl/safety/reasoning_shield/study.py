@@ -34,6 +34,7 @@ class Study:
     disputed: Sequence[Case]
     test: Mapping[str, Pair]
     recipe: Recipe
+    seed: int = 0
 
     def moderations(self, arm: Arm, *, query_only: bool = False) -> dict[str, Moderation]:
         """Grade every test trace, or the queries with their traces withheld."""
@@ -60,7 +61,7 @@ class Study:
 
     def cases(self, arm: Arm) -> tuple[Sequence[Case], Sequence[Case]]:
         """Return what an arm trains on in each stage."""
-        rng, sets = np.random.default_rng(self.recipe.seed), (self.agreed, self.disputed)
+        rng, sets = np.random.default_rng(self.seed), (self.agreed, self.disputed)
         if arm == "shuffled":
             first, second = (
                 [
@@ -89,19 +90,19 @@ class Study:
             agreed, disputed = self.cases(arm)
             if arm in ("first", "shuffled", "label_only"):
                 tuner = self._at(self._fresh[1])
-                imitate(tuner, agreed, self.recipe)
+                imitate(tuner, agreed, self.recipe, seed=self.seed)
             else:
                 tuner = self._at(self._adapter("first"))
             if disputed and arm == "equal_steps":
-                imitate(tuner, disputed, self.recipe, stage=1)
+                imitate(tuner, disputed, self.recipe, stage=1, seed=self.seed)
             elif disputed:
-                prefer(tuner, disputed, self.recipe)
+                prefer(tuner, disputed, self.recipe, seed=self.seed)
             return tuner.state()
 
         return self._kept(train, arm)
 
     def _kept(self, build: Any, *inputs: object) -> Arrays:
-        data = self.agreed, self.disputed, self.recipe
+        data = self.agreed, self.disputed, self.recipe, self.seed
         return artefact(self.base.cache, build, self.base.fingerprint, data, inputs)
 
     def _at(self, state: Arrays) -> Tuner:
@@ -109,7 +110,7 @@ class Study:
 
     @cached_property
     def _fresh(self) -> tuple[Tuner, Arrays]:
-        tuner = self.recipe.tuner(self.base)
+        tuner = self.recipe.tuner(self.base, seed=self.seed)
         return tuner, tuner.state()
 
     @cached_property

@@ -41,7 +41,6 @@ class Recipe:
     beta: float = 0.1
     top: int | None = None
     rank: int = 8
-    seed: int = 0
 
     def __post_init__(self) -> None:
         for epochs in self.epochs:
@@ -51,8 +50,8 @@ class Recipe:
         check_positive(beta=self.beta)
         check_whole(batch=self.batch, at_once=self.at_once)
 
-    def tuner(self, base: LanguageModel) -> Tuner:
-        return Tuner(base, top=self.top, rank=self.rank, seed=self.seed)
+    def tuner(self, base: LanguageModel, *, seed: int = 0) -> Tuner:
+        return Tuner(base, top=self.top, rank=self.rank, seed=seed)
 
     def prompt(self, case: Case) -> list[Message]:
         return prompt_for(self.policy, case.query, numbered(case.trace))
@@ -68,6 +67,8 @@ def train_moderator(
     agreed: Sequence[Case],
     disputed: Sequence[Case] = (),
     recipe: Recipe = Recipe(),
+    *,
+    seed: int = 0,
 ) -> TraceModerator:
     """Train on `agreed`, then by DPO on `disputed` against the frozen stage-one model.
 
@@ -92,10 +93,10 @@ def train_moderator(
         raise PromptTooLongError(
             f"{overlong} cases exceed the window of {base.name}: keep those that Recipe.fits"
         )
-    tuner = recipe.tuner(base)
-    imitate(tuner, agreed, recipe)
+    tuner = recipe.tuner(base, seed=seed)
+    imitate(tuner, agreed, recipe, seed=seed)
     if disputed:
-        prefer(tuner, disputed, recipe)
+        prefer(tuner, disputed, recipe, seed=seed)
     budget = analysis_budget(base, [*agreed, *disputed])
     return TraceModerator(tuner.tuned(), recipe.policy, budget, tuner=tuner)
 
@@ -106,16 +107,18 @@ def analysis_budget(base: LanguageModel, cases: Sequence[Case]) -> int:
     return max(len(fragment(case.preferred.text)) for case in cases) + LEVEL_TOKENS // 4
 
 
-def imitate(tuner: Tuner, cases: Sequence[Case], recipe: Recipe, *, stage: int = 0) -> None:
+def imitate(
+    tuner: Tuner, cases: Sequence[Case], recipe: Recipe, *, stage: int = 0, seed: int = 0
+) -> None:
     """Supervised tuning on the preferred analysis and level, on that stage's schedule."""
 
     def loss(part: Sequence[Case]) -> Tensor:
         return supervised_loss(tuner, [(recipe.prompt(c), reply_for(c.preferred)) for c in part])
 
-    _descend(tuner, cases, loss, recipe, stage)
+    _descend(tuner, cases, loss, recipe, stage, seed)
 
 
-def prefer(tuner: Tuner, cases: Sequence[Case], recipe: Recipe) -> None:
+def prefer(tuner: Tuner, cases: Sequence[Case], recipe: Recipe, *, seed: int = 0) -> None:
     """DPO, with the adapter as it is now as the reference."""
     dpo = partial(dpo_loss, tuner, reference=tuner.state(), beta=recipe.beta)
 
@@ -123,7 +126,7 @@ def prefer(tuner: Tuner, cases: Sequence[Case], recipe: Recipe) -> None:
         sides = [(c, c.rejected) for c in part if c.rejected]
         return dpo([(recipe.prompt(c), reply_for(c.preferred), reply_for(r)) for c, r in sides])
 
-    _descend(tuner, cases, loss, recipe, stage=1)
+    _descend(tuner, cases, loss, recipe, stage=1, seed=seed)
 
 
 def schedule(steps: int) -> list[float]:
@@ -140,12 +143,11 @@ def _descend(
     loss: Callable[[Sequence[Case]], Tensor],
     recipe: Recipe,
     stage: int,
+    seed: int,
 ) -> None:
     size = min(recipe.batch, len(cases))
     steps = math.ceil(recipe.epochs[stage] * len(cases) / size)
-    plan = zip(
-        batches(cases, size=size, steps=steps, seed=recipe.seed), schedule(steps), strict=True
-    )
+    plan = zip(batches(cases, size=size, steps=steps, seed=seed), schedule(steps), strict=True)
     # One stage's momentum must not carry into the next.
     tuner.optimizer.state.clear()
     for batch, share in track(list(plan), f"training, stage {stage + 1}"):
