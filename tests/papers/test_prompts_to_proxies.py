@@ -36,7 +36,7 @@ def problem(questions, proxies):
     return blocks, list(rng.dirichlet([1, 1, 1], questions))
 
 
-@pytest.mark.parametrize("shape", [(12, 6), (3, 20), (5, 60)])
+@pytest.mark.parametrize("shape", [(12, 6), (3, 20)])
 @pytest.mark.parametrize("alpha", [1e-4, 1e-2, 1])
 def test_the_weights_minimise_the_papers_objective(shape, alpha):
     blocks, targets = problem(*shape)
@@ -53,6 +53,13 @@ def test_the_weights_minimise_the_papers_objective(shape, alpha):
     found = objective(np.append(ours, -ours).clip(0))
     assert found <= best.fun + 1e-8
     assert found == pytest.approx(best.fun, rel=1e-2)
+
+
+def test_a_large_pool_gets_the_weights_of_a_solver_that_sees_all_of_it(monkeypatch):
+    given = *problem(30, 500), [1e-2, 1e-3, 1e-5]
+    by_parts = lasso_weights(*given)
+    monkeypatch.setattr(f"{lasso_weights.__module__}._SOLVED_WHOLE", np.inf)
+    assert by_parts == pytest.approx(lasso_weights(*given), abs=1e-6)
 
 
 def test_the_weights_are_a_lasso_on_the_augmented_matrix():

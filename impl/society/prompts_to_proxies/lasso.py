@@ -9,6 +9,7 @@ from scipy.optimize import nnls
 from ...checks import Floats
 
 _MASS_PENALTY, _NEGLIGIBLE = 100, 1e-5
+_SOLVED_WHOLE = 50_000
 
 
 def lasso_weights(
@@ -47,7 +48,7 @@ def _nearest_to_last_axis(matrix: Floats, guess: NDArray[np.bool_]) -> Floats:
     """
     rows, columns = matrix.shape
     axis, solution = np.append(np.zeros(rows - 1), 1), np.zeros(columns)
-    admitted, residual = guess | (columns <= 2 * rows), axis
+    admitted, residual = guess | (matrix.size <= _SOLVED_WHOLE), axis
     while True:
         if admitted.any():
             part = matrix[:, admitted]
