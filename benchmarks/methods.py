@@ -43,10 +43,14 @@ def seconds(method, size):
         return time.process_time() - start
 
 
+def at_both_sizes(method):
+    seconds(method, method.size)  # The first call imports, loads and packs weights.
+    return seconds(method, method.size), seconds(method, 10 * method.size)
+
+
 def print_row(paper):
     method = METHODS[paper]
-    seconds(method, method.size)  # The first call imports, loads and packs weights.
-    small, large = seconds(method, method.size), seconds(method, 10 * method.size)
+    small, large = at_both_sizes(method)
     print(
         f"| {paper} | `{method.call}` | {method.size:,} {method.unit} "
         f"| {small:.2f} | {large:.2f} | {large / small:.1f} |",
